@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from common.config.section import Section
+from common.config.trl import TrlConfig
+from common.config.vllm import VllmConfig
 
 
 class SolverConfig(Section):
@@ -14,9 +16,9 @@ class SolverConfig(Section):
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """The precision of compute. Trained weights are always kept in fp32."""
-    engine: Literal["auto", "torch"] = "auto"
-    """What samples the rollouts."""
-    learner: Literal["packed"] = "packed"
+    engine: Literal["auto", "torch", "vllm"] = "auto"
+    """What samples the rollouts. `auto` is vLLM on CUDA when it is installed, or when a server is named."""
+    learner: Literal["packed", "trl"] = "packed"
     """What computes the update."""
     lora_rank: int = Field(16, ge=0, le=1024)
     """The rank of a LoRA adapter; 0 trains every weight."""
@@ -26,6 +28,8 @@ class SolverConfig(Section):
     """Rollouts sampled for each task."""
     max_new_tokens: int = Field(128, ge=1, le=131072)
     """The longest answer."""
+    stop_early: bool = True
+    """End a rollout at its closing fence or end token. Off, each runs to `max_new_tokens`, for timing."""
     temperature: float = Field(0.8, ge=0.01, le=10)
     """The temperature of sampling, which the update uses too."""
     learning_rate: float | None = Field(None, ge=0)
@@ -38,6 +42,8 @@ class SolverConfig(Section):
     """Divide by the group's standard deviation. Dr. GRPO does not."""
     min_reward_gap: float = Field(0.5, ge=0)
     """A group whose best and worst rewards are closer than this counts as flat."""
+    skip_flat_groups: bool = True
+    """Leave flat groups out of the update, to which they add nothing. Off is for timing."""
     guided: bool | None = None
     """Add the task's reference to a group in which nothing passed. By default, only for built-in tasks."""
     loss_average: Literal["tokens", "constant"] = "tokens"
@@ -46,6 +52,8 @@ class SolverConfig(Section):
     """How far the probability ratio may fall below 1."""
     clip_high: float = Field(0.28, ge=0)
     """How far the probability ratio may rise above 1."""
+    importance_cap: float = Field(3, ge=1)
+    """The most weight that a token gets for being likelier to the learner than to vLLM, which sampled it."""
     kl_weight: float = Field(0, ge=0)
     """The weight of the KL term towards the starting model, a second copy of which is then loaded."""
     token_budget: int = Field(1024, ge=16)
@@ -60,3 +68,5 @@ class SolverConfig(Section):
     """Recent checkpoints to keep, besides the best one."""
     reward_seconds: float = Field(300, gt=0)
     """How long a group waits for its rewards before it counts as unscored."""
+    vllm: VllmConfig = Field(default_factory=VllmConfig)
+    trl: TrlConfig = Field(default_factory=TrlConfig)

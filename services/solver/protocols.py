@@ -22,6 +22,8 @@ class Attempt:
     tokens: int
     trace: Any  # what the learner needs and the bus does not carry, such as the sampled ids
     guide: Any = None  # like one item of `trace`, for a solution that is known to earn full reward
+    # For each rollout, how likely the sampler found each choice. Empty if it used the learner's own weights.
+    logps: tuple[tuple[float, ...], ...] = ()
 
 
 @dataclass(frozen=True)

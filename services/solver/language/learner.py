@@ -1,8 +1,10 @@
 """GRPO: from scored groups to new weights."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import structlog
 import torch
@@ -19,12 +21,21 @@ log = structlog.get_logger()
 
 FULL_LEARNING_RATE, LORA_LEARNING_RATE = 1e-5, 1e-4
 GUIDED_RATE_FACTOR = 4  # references are a steadier signal than a few rewards
+BETAS = (0.9, 0.99)
+
+
+def learning_rate(config: SolverConfig) -> float:
+    if config.learning_rate is not None:
+        return config.learning_rate
+    rate = LORA_LEARNING_RATE if config.lora_rank else FULL_LEARNING_RATE
+    return rate * (GUIDED_RATE_FACTOR if config.guided else 1)
 
 
 @dataclass
 class _Batch:
     examples: list[Example]
     advantages: Tensor  # [tokens]
+    sampled_logps: Tensor | None  # [tokens]; NaN for a token that no other engine sampled
     old_logps: Tensor | None = None
     reference_logps: Tensor | None = None
 
@@ -35,12 +46,8 @@ class GrpoLearner:
         self._reference = reference
         self._config = config
         self._parameters = policy.trained_weights()
-        rate = config.learning_rate
-        if rate is None:
-            rate = LORA_LEARNING_RATE if config.lora_rank else FULL_LEARNING_RATE
-            rate *= GUIDED_RATE_FACTOR if config.guided else 1
         self._optimizer = torch.optim.AdamW(
-            self._parameters.values(), lr=rate, betas=(0.9, 0.99), weight_decay=0.0, fused=True
+            self._parameters.values(), lr=learning_rate(config), betas=BETAS, weight_decay=0.0, fused=True
         )
 
     def learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
@@ -90,27 +97,33 @@ class GrpoLearner:
         config = self._config
         examples: list[Example] = []
         advantages: list[float] = []
+        sampled: list[Sequence[float]] = []
         divisor = trained = 0
         for group in groups:
             credit = group_advantages(group.rewards, config.scale_advantages, config.min_reward_gap)
             before = len(examples)
-            for example, reward, advantage in zip(group.attempt.trace, group.rewards, credit, strict=True):
+            for example, reward, advantage, logps in zip_longest(
+                group.attempt.trace, group.rewards, credit, group.attempt.logps
+            ):
                 if reward is None:
                     continue
                 # A flat group counts in the divisor, so skipping it saves time and changes nothing else.
                 divisor += (
                     len(example.completion) if config.loss_average == "tokens" else config.max_new_tokens
                 )
-                if advantage or self._reference:
+                if advantage or self._reference or not config.skip_flat_groups:
                     examples.append(example)
                     advantages.append(advantage)
+                    sampled.append(logps or [math.nan] * len(example.completion))
             trained += len(examples) > before
-        batches = []
+        batches, device = [], self._policy.device
+        differs = any(group.attempt.logps for group in groups)
         for indices in self._policy.network.split(examples, config.token_budget):
             each = [advantages[index] for index in indices for _ in examples[index].completion]
-            batches.append(
-                _Batch([examples[i] for i in indices], torch.tensor(each, device=self._policy.device))
+            theirs = (
+                torch.tensor([p for i in indices for p in sampled[i]], device=device) if differs else None
             )
+            batches.append(_Batch([examples[i] for i in indices], torch.tensor(each, device=device), theirs))
         return batches, divisor, trained
 
     def _backward(self, batch: _Batch, divisor: int) -> dict[str, Tensor]:
@@ -129,9 +142,11 @@ class GrpoLearner:
             batch.old_logps,
             batch.advantages,
             batch.reference_logps,
+            batch.sampled_logps,
             clip_low=config.clip_low,
             clip_high=config.clip_high,
             kl_weight=config.kl_weight,
+            importance_cap=config.importance_cap,
         )
         loss = losses.sum() / divisor
         loss.backward()
@@ -146,6 +161,6 @@ class GrpoLearner:
             if norm > self._config.max_grad_norm:
                 torch._foreach_mul_(gradients, self._config.max_grad_norm / float(norm))
             self._optimizer.step()
-            self._policy.network.refresh()
+            self._policy.refresh()
         self._optimizer.zero_grad()
         return float(norm) if finite else None

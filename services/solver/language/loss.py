@@ -6,13 +6,15 @@ from torch import Tensor
 
 def grpo_loss(
     logps: Tensor,  # [tokens], under the policy being updated
-    old_logps: Tensor,  # [tokens], under the policy that sampled them
+    old_logps: Tensor,  # [tokens], under the policy before this step's updates
     advantages: Tensor,  # [tokens]
     reference_logps: Tensor | None = None,  # [tokens], under the starting model
+    sampled_logps: Tensor | None = None,  # [tokens], under an engine with its own copy of it, or NaN
     *,
     clip_low: float,
     clip_high: float,
     kl_weight: float = 0.0,
+    importance_cap: float = torch.inf,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The losses [tokens], and diagnostics summed over the tokens."""
     ratio = (logps - old_logps).exp()
@@ -20,6 +22,10 @@ def grpo_loss(
     clipped = ratio.clamp(1 - clip_low, 1 + clip_high) * advantages
     losses = -torch.minimum(unclipped, clipped)
     diagnostics = {"clipped": (clipped < unclipped).sum(), "surprisal": -logps.detach().sum()}
+    if sampled_logps is not None:  # truncated importance sampling
+        excess = (old_logps - sampled_logps).nan_to_num(0.0)
+        losses = losses * excess.exp().clamp(max=importance_cap)
+        diagnostics |= {"sampler_gap": excess.abs().sum(), "truncated": (excess.exp() > importance_cap).sum()}
     if reference_logps is not None:
         gap = (reference_logps - logps).clamp(-20, 20)
         # Weighted by the ratio, so that the gradient is that of the KL divergence itself.

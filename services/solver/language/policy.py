@@ -24,7 +24,7 @@ from services.solver.language.plain import PlainNetwork
 from services.solver.protocols import Tensors
 
 
-@dataclass(frozen=True)
+@dataclass
 class Policy:
     model: Any
     tokenizer: Any
@@ -33,13 +33,19 @@ class Policy:
     end_ids: frozenset[int]
     context: int  # the most tokens in a prompt and its completion
     limits: Limits
+    revision: int = 0  # rises whenever the weights change, so that an engine with a copy knows to load them
 
     def trained_weights(self) -> dict[str, nn.Parameter]:
         return _trained_weights(self.model)
 
     def load_weights(self, weights: Tensors) -> None:
         copy_weights(self.model, weights)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """The model's weights have changed."""
         self.network.refresh()
+        self.revision += 1
 
 
 def load_policy(

@@ -13,7 +13,7 @@ from services.solver.language.choice import Placement, choose_model, place_model
 from services.solver.language.download import fetch_config, fetch_model, fingerprint
 from services.solver.language.learner import GrpoLearner
 from services.solver.language.policy import Policy, load_policy
-from services.solver.protocols import OnProgress
+from services.solver.protocols import Actor, Learner, OnProgress
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,17 @@ def _resumed_name(asked: str, began_with: Origin) -> tuple[str, str | None]:
     raise _another_model(began_with, asked)
 
 
-def build_agent(located: Located, config: SolverConfig, seed: int) -> tuple[CodeActor, GrpoLearner]:
-    """An actor and a learner that share one copy of the weights."""
-    reference = located.load(lora_rank=None) if config.kl_weight else None
+def build_agent(located: Located, config: SolverConfig, seed: int) -> tuple[Actor, Learner]:
+    """An actor and a learner that share one copy of the weights, unless vLLM samples from its own."""
     policy = located.load(config.lora_rank, seed)
-    return CodeActor(policy, config, seed), GrpoLearner(policy, config, reference)
+    learner: Learner
+    if config.learner == "trl":
+        from services.solver.trl_learner.learner import TrlLearner
+
+        learner = TrlLearner(policy, config, located.folder, located.placement.dtype)
+    else:
+        learner = GrpoLearner(policy, config, located.load(lora_rank=None) if config.kl_weight else None)
+    return CodeActor(policy, config, seed), learner
 
 
 def use_threads(threads: int) -> None:
