@@ -14,7 +14,7 @@ class SolverConfig(Section):
     """A Hub id, a folder, or `auto` to choose by what this machine can train."""
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Literal["auto", "bf16", "fp32", "int16"] = "auto"
     """The precision of compute. Trained weights are always kept in fp32."""
     engine: Literal["auto", "torch", "vllm"] = "auto"
     """What samples the rollouts. `auto` is vLLM on CUDA when it is installed, or when a server is named."""

@@ -39,6 +39,11 @@ def available_memory() -> int:
     return available
 
 
+def cache_folder() -> Path:
+    """For what is downloaded or compiled once, and can be deleted."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "waggle"
+
+
 def _own_cgroups() -> Iterator[Path]:
     yield CGROUPS
     for entry in _read(MEMBERSHIP):

@@ -18,6 +18,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from common.errors import WaggleError
+from common.machine import cache_folder
 
 NAME = "nats-server"
 OLDEST = (2, 9, 0)
@@ -39,7 +40,7 @@ class Unavailable(Exception):
 
 
 def cached_path() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "waggle" / NAME
+    return cache_folder() / NAME
 
 
 def broker_version(binary: Path) -> tuple[int, ...]:

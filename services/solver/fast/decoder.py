@@ -5,6 +5,7 @@ Which tokens see which is the caller's business: it passes the attention in.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,10 +14,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from services.solver.fast import pointwise
+from services.solver.fast.kernels import activation_dtype
 from services.solver.fast.projection import Projection
 
 # layer, queries [tokens, heads, width], keys and values [tokens, kv heads, width] -> [tokens, heads * width]
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+_Fuse = Callable[[list[nn.Module]], Projection]
 
 
 def is_covered(config: Any) -> bool:
@@ -50,20 +53,25 @@ class Block:
 
 
 class Decoder:
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, precision: torch.dtype) -> None:
         config, body = model.config, model.base_model
-        self.dtype, self.device = dtype, model.device
+        self.precision, self.dtype, self.device = precision, activation_dtype(precision), model.device
+        needs_backward = any(parameter.requires_grad for parameter in model.parameters())
+        fuse = partial(Projection, precision=precision, needs_backward=needs_backward)
         self.heads: int = config.num_attention_heads
         self.kv_heads: int = getattr(config, "num_key_value_heads", None) or self.heads
         self.width: int = getattr(config, "head_dim", None) or config.hidden_size // self.heads
-        self.head = Projection([model.get_output_embeddings()], dtype)
+        self.head = fuse([model.get_output_embeddings()])
         self._words = model.get_input_embeddings()
+        # The head gives tied weights a dense gradient anyway, to which the tokens' few rows are then added.
+        is_tied = self._words.weight is model.get_output_embeddings().weight
+        self._is_sparse = is_tied and self.device.type == "cpu"
         self._is_gpt2 = config.model_type == "gpt2"
         if self._is_gpt2:
-            self.blocks = [_gpt2_block(layer, dtype) for layer in body.h]
+            self.blocks = [_gpt2_block(layer, fuse) for layer in body.h]
             self._positions, self._final_norm = body.wpe, body.ln_f
         else:
-            self.blocks = [_llama_block(layer, dtype) for layer in body.layers]
+            self.blocks = [_llama_block(layer, fuse) for layer in body.layers]
             self._positions, self._final_norm = body.rotary_emb, body.norm
 
     def projections(self) -> Iterator[Projection]:
@@ -73,7 +81,7 @@ class Decoder:
 
     def forward(self, tokens: Tensor, positions: Tensor, attend: Attend, recompute: bool = False) -> Tensor:
         """What the head reads, [tokens, hidden]. The residual stream is fp32 in any precision."""
-        x = self._words(tokens).float()
+        x = F.embedding(tokens, self._words.weight, self._words.padding_idx, sparse=self._is_sparse).float()
         rotation = None
         if self._is_gpt2:
             x = x + self._positions(positions)
@@ -111,26 +119,26 @@ def _normalize(norm: Any, x: Tensor, dtype: torch.dtype) -> Tensor:
     return pointwise.rms_norm(x, norm.weight.float(), norm.variance_epsilon, dtype)
 
 
-def _llama_block(layer: Any, dtype: torch.dtype) -> Block:
+def _llama_block(layer: Any, fuse: _Fuse) -> Block:
     attention, mlp = layer.self_attn, layer.mlp
     return Block(
         layer.input_layernorm,
-        Projection([attention.q_proj, attention.k_proj, attention.v_proj], dtype),
-        Projection([attention.o_proj], dtype),
+        fuse([attention.q_proj, attention.k_proj, attention.v_proj]),
+        fuse([attention.o_proj]),
         layer.post_attention_layernorm,
-        Projection([mlp.gate_proj, mlp.up_proj], dtype),
-        Projection([mlp.down_proj], dtype),
+        fuse([mlp.gate_proj, mlp.up_proj]),
+        fuse([mlp.down_proj]),
         getattr(attention, "q_norm", None),
         getattr(attention, "k_norm", None),
     )
 
 
-def _gpt2_block(layer: Any, dtype: torch.dtype) -> Block:
+def _gpt2_block(layer: Any, fuse: _Fuse) -> Block:
     return Block(
         layer.ln_1,
-        Projection([layer.attn.c_attn], dtype),
-        Projection([layer.attn.c_proj], dtype),
+        fuse([layer.attn.c_attn]),
+        fuse([layer.attn.c_proj]),
         layer.ln_2,
-        Projection([layer.mlp.c_fc], dtype),
-        Projection([layer.mlp.c_proj], dtype),
+        fuse([layer.mlp.c_fc]),
+        fuse([layer.mlp.c_proj]),
     )

@@ -19,6 +19,11 @@ def has_native_bf16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
+def activation_dtype(precision: torch.dtype) -> torch.dtype:
+    """int16 is for the matrix products alone."""
+    return torch.float32 if precision == torch.int16 else precision
+
+
 def _uses_onednn(tensor: Tensor) -> bool:
     return tensor.is_cpu and _onednn_covers(tensor.dtype)
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from services.solver.fast.projection import Projection
+from services.solver.native import pointwise as native
+from services.solver.native.library import covers
 
 _CPU_ELEMENTS = 2**19  # of fp32 at a time, which stay in the cache
 
@@ -20,6 +22,16 @@ def chosen_log_probabilities(
     return _Choose.apply(hidden, head, rows, tokens, temperature, *head.trained)
 
 
+def _exponentiate(logits: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    tops, sums = [], []
+    for piece in logits.split(max(8, _CPU_ELEMENTS // logits.shape[1]) if logits.is_cpu else 1024):
+        tops.append(piece.amax(-1, keepdim=True).float())
+        weights = (piece - tops[-1]).div_(temperature).exp_()
+        sums.append(weights.sum(-1))
+        piece.copy_(weights)
+    return torch.cat(tops)[:, 0], torch.cat(sums)
+
+
 class _Choose(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -31,26 +43,20 @@ class _Choose(torch.autograd.Function):
         temperature: float,
         *_: Tensor,
     ) -> Tensor:
-        buffer = head(hidden)  # [rows, vocabulary]: logits, then probabilities, then the logits' gradient
-        chosen = buffer[rows, tokens].float() / temperature
-        normalizers = []
-        for piece in buffer.split(max(8, _CPU_ELEMENTS // buffer.shape[1]) if buffer.is_cpu else 1024):
-            scaled = piece.float().div_(temperature)
-            top = scaled.amax(-1, keepdim=True)
-            probabilities = scaled.softmax(-1)
-            normalizers.append(top - probabilities.amax(-1, keepdim=True).log())
-            piece.copy_(probabilities)
-        logps = chosen - torch.cat(normalizers)[rows, 0]
-        ctx.save_for_backward(hidden, buffer, rows, tokens, logps)
+        buffer = head(hidden)  # [rows, vocabulary]: logits, then their exponentials, then their gradient
+        chosen = buffer[rows, tokens].float()
+        tops, sums = (native.exponentiate if covers(buffer) else _exponentiate)(buffer, temperature)
+        logps = (chosen - tops[rows]) / temperature - sums.log()[rows]
+        ctx.save_for_backward(hidden, buffer, rows, tokens, logps, sums)
         ctx.head, ctx.temperature = head, temperature
         return logps
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, buffer, rows, tokens, logps = ctx.saved_tensors
+        hidden, buffer, rows, tokens, logps, sums = ctx.saved_tensors
         grad = grad / ctx.temperature
         row_grad = grad.new_zeros(len(buffer)).index_add_(0, rows, grad)
-        buffer.mul_(-row_grad[:, None].to(buffer.dtype))
+        buffer.mul_((-row_grad / sums)[:, None].to(buffer.dtype))
         # Taken in fp32: for a likely token this is a small difference of large numbers.
         buffer[rows, tokens] = (grad - row_grad[rows] * logps.exp()).to(buffer.dtype)
         hidden_grad, *gradients = ctx.head.backward(hidden, buffer)

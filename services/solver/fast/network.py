@@ -11,15 +11,19 @@ from services.solver.fast.decoding import SharedPrefixDecoding
 from services.solver.fast.logits import chosen_log_probabilities
 from services.solver.fast.tree import build_tree, split_by_nodes
 from services.solver.fast.tree_attention import TreeAttention
-from services.solver.language.network import Example, Ids
+from services.solver.language.network import Decoding, Example, Ids
+from services.solver.native.attention import NativeTreeAttention, suits
+from services.solver.native.decoding import PagedDecoding
 
 
 class FastNetwork:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self._decoder = Decoder(model, dtype)
+        self._is_native = suits(self._decoder)
 
-    def begin(self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int) -> SharedPrefixDecoding:
-        return SharedPrefixDecoding(self._decoder, prompts, max_rows, max_new_tokens)
+    def begin(self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int) -> Decoding:
+        kind = PagedDecoding if self._is_native else SharedPrefixDecoding
+        return kind(self._decoder, prompts, max_rows, max_new_tokens)
 
     def split(self, examples: Sequence[Example], token_budget: int) -> list[list[int]]:
         return split_by_nodes(_inputs(examples), token_budget)
@@ -37,7 +41,7 @@ class FastNetwork:
         nodes = [*row_of_node, *[0] * (-len(row_of_node) % 32)]  # few shapes, so few compiled kernels
         rows, tokens = torch.tensor(list(choices), device=decoder.device).t()
 
-        attention = TreeAttention(tree, decoder)
+        attention = (NativeTreeAttention if self._is_native else TreeAttention)(tree, decoder)
         hidden = decoder.forward(attention.tokens, attention.positions, attention, recompute)
         return chosen_log_probabilities(hidden[nodes], decoder.head, rows, tokens, temperature)[order]
 

@@ -6,6 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from services.solver.native import pointwise as native
+from services.solver.native.library import covers
+
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float, dtype: torch.dtype) -> Tensor:
     """Of fp32 x [..., width], in `dtype`."""
@@ -13,7 +16,7 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float, dtype: torch.dtype) -> T
         return F.rms_norm(x, x.shape[-1:], weight, epsilon).to(dtype)
     if torch.is_grad_enabled():
         return _RmsNorm.apply(x, weight, epsilon, dtype)
-    return (x * _inverse_rms(x, epsilon)).mul_(weight).to(dtype)
+    return _normalized(x, weight, epsilon, dtype)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -31,17 +34,25 @@ def _inverse_rms(x: Tensor, epsilon: float) -> Tensor:
     return torch.full_like(length, epsilon).addcmul_(length, length, value=1 / x.shape[-1]).rsqrt_()
 
 
+def _normalized(x: Tensor, weight: Tensor, epsilon: float, dtype: torch.dtype) -> Tensor:
+    if covers(x):
+        return native.rms_norm(x, weight, epsilon, dtype)
+    return (x * _inverse_rms(x, epsilon)).mul_(weight).to(dtype)
+
+
 class _RmsNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float, dtype: torch.dtype) -> Tensor:
-        scale = _inverse_rms(x, epsilon)
-        ctx.save_for_backward(x, weight, scale)
-        return (x * scale).mul_(weight).to(dtype)
+        ctx.save_for_backward(x, weight)
+        ctx.epsilon = epsilon
+        return _normalized(x, weight, epsilon, dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, scale = ctx.saved_tensors
-        grad, width = grad.float(), x.shape[-1]
+        x, weight = ctx.saved_tensors
+        if covers(x):
+            return *native.rms_norm_backward(x, weight, ctx.epsilon, grad), None, None
+        grad, width, scale = grad.float(), x.shape[-1], _inverse_rms(x, ctx.epsilon)
         # Layer norm's fused backward pass, told that the mean is 0, with its term for the mean put back.
         x_grad, weight_grad, _ = torch.ops.aten.native_layer_norm_backward(
             grad,
@@ -57,6 +68,8 @@ class _RmsNorm(torch.autograd.Function):
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor, direction: int) -> Tensor:
+    if covers(x):
+        return native.rotate(x, cos, sin, direction)
     halves = x.unflatten(-1, (2, -1))
     result = halves * cos[..., None, :]
     result[..., 0, :].addcmul_(halves[..., 1, :], sin, value=-direction)
@@ -77,6 +90,8 @@ class _Rotate(torch.autograd.Function):
 
 
 def _gated(both: Tensor) -> Tensor:
+    if covers(both):
+        return native.gate(both)
     first, second = both.chunk(2, -1)
     return F.silu(first).mul_(second)
 
@@ -90,6 +105,8 @@ class _Gate(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         (both,) = ctx.saved_tensors
+        if covers(both):
+            return native.gate_backward(both, grad)
         first, second = both.chunk(2, -1)
         result = torch.empty_like(both)
         first_grad, second_grad = result.chunk(2, -1)

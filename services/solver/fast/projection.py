@@ -4,6 +4,7 @@ The model's own fp32 parameters stay the truth and receive the gradients. The fu
 is made once for each update, with any LoRA adapter merged in, so that an adapter costs nothing to sample.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from services.solver.fast import kernels
+from services.solver.fast.matrix import FloatMatrix, Int16Matrix
+from services.solver.native import product
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,29 @@ class _Part:
     transposed: bool  # GPT-2 stores [in, out]
     adapter: tuple[Tensor, Tensor, float] | None  # down [rank, in], up [out, rank], scale
 
+    def merged(self) -> Tensor:
+        """[out, in], in fp32."""
+        weight = self.weight.t() if self.transposed else self.weight
+        if not self.adapter:
+            return weight.float()
+        down, up, scale = self.adapter
+        return kernels.linear(up * scale, down.t()).add_(weight)
+
 
 class Projection:
-    def __init__(self, layers: list[nn.Module], dtype: torch.dtype) -> None:
+    def __init__(self, layers: list[nn.Module], precision: torch.dtype, needs_backward: bool = True) -> None:
         self._parts: list[_Part] = []
         for layer in layers:
             self._parts.append(_read_layer(layer, self._parts[-1].rows.stop if self._parts else 0))
         first = self._parts[0]
         shape = (self._parts[-1].rows.stop, first.weight.shape[0 if first.transposed else 1])
-        self.weight = torch.empty(shape, dtype=dtype, device=first.weight.device)  # [out, in]
+        device, self._is_int16 = first.weight.device, precision == torch.int16
+        self._matrix = (
+            Int16Matrix(needs_backward) if self._is_int16 else FloatMatrix(shape, precision, device)
+        )
+        self._bias = None
+        if first.bias is not None:
+            self._bias = torch.empty(shape[0], dtype=kernels.activation_dtype(precision), device=device)
         self.trained = [
             tensor
             for part in self._parts
@@ -41,33 +58,43 @@ class Projection:
 
     @torch.no_grad()
     def refresh(self) -> None:
-        for part in self._parts:
-            weight = (part.weight.t() if part.transposed else part.weight).float()
-            if part.adapter:
-                down, up, scale = part.adapter
-                weight = kernels.linear(up * scale, down.t()).add_(weight)
-            kernels.round_into(self.weight[part.rows], weight)
-        biases = [part.bias for part in self._parts if part.bias is not None]
-        self._bias = torch.cat(biases).to(self.weight.dtype) if biases else None
-        self._packed = kernels.pack(self.weight)
+        self._matrix.load([part.merged() for part in self._parts])
+        if self._bias is not None:
+            self._bias.copy_(torch.cat([part.bias for part in self._parts if part.bias is not None]))
 
     def __call__(self, x: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             return _Project.apply(x, self, *self.trained)
-        return kernels.linear(x, self._packed, self._bias)
+        return self._matrix.forward(x, self._bias)
 
-    def backward(self, x: Tensor, grad: Tensor) -> tuple[Tensor, ...]:
+    def backward(self, x: Tensor, grad: Tensor) -> tuple[Tensor | None, ...]:
         """From x [tokens, in] and the output's gradient, the gradients of x and of `trained`."""
-        gradients = []
-        if self.trained and not self._parts[0].adapter:
+        x_grad = self._matrix.backward(grad)
+        if not self.trained:
+            return (x_grad,)
+        if self._parts[0].adapter:
+            return x_grad, *self._adapter_gradients(x, grad)
+        gradients: list[Tensor | None] = []
+        for part, weight_grad in zip(self._parts, self._weight_gradients(x, grad), strict=True):
+            gradients.append(weight_grad)
+            if part.bias is not None:
+                gradients.append(grad[:, part.rows].sum(0, dtype=torch.float32))
+        return x_grad, *gradients
+
+    def _weight_gradients(self, x: Tensor, grad: Tensor) -> Sequence[Tensor | None]:
+        if not self._is_int16:
             whole = kernels.outer_sum(grad, x)  # [out, in]
-            for part in self._parts:
-                gradients.append(whole[part.rows].t() if part.transposed else whole[part.rows])
-                if part.bias is not None:
-                    gradients.append(grad[:, part.rows].sum(0, dtype=torch.float32))
-        elif self.trained:
-            gradients = self._adapter_gradients(x, grad)
-        return kernels.linear(grad, self.weight.t()), *gradients
+            return [whole[part.rows].t() if part.transposed else whole[part.rows] for part in self._parts]
+        # Summed straight into `.grad`: through autograd it would take three more trips to memory.
+        inputs = product.pack(x.t())
+        for part in self._parts:
+            outputs = product.pack(grad[:, part.rows].t())
+            sides = (inputs, outputs) if part.transposed else (outputs, inputs)
+            if part.weight.grad is None:
+                part.weight.grad = product.multiply(*sides)
+            else:
+                product.add_product(part.weight.grad, *sides)
+        return [None] * len(self._parts)
 
     def _adapter_gradients(self, x: Tensor, grad: Tensor) -> list[Tensor]:
         adapters = [part.adapter for part in self._parts if part.adapter]

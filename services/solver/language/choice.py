@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from services.solver.fast import kernels
 from services.solver.fast.decoder import is_covered
 from services.solver.language.download import fetch_config
 from services.solver.language.memory import GIB, Shape, free_memory, least_bytes, read_shape
+from services.solver.native import library, product
 
 log = structlog.get_logger()
 
+PRECISIONS = {"bf16": torch.bfloat16, "fp32": torch.float32, "int16": torch.int16}
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CODER_MODEL = "Qwen/Qwen2.5-Coder-0.5B-Instruct"
 CODER_SHAPE = Shape(494_032_768, 24, 896, 4864, 14, 128, 151_936, 32_768)
@@ -31,7 +34,7 @@ class Placement:
     tuned: bool
 
     def __str__(self) -> str:
-        precision = "bf16" if self.dtype == torch.bfloat16 else "fp32"
+        precision = next(name for name, dtype in PRECISIONS.items() if dtype == self.dtype)
         path = "on the tuned path" if self.tuned else "through plain transformers, which is slower"
         return f"on {self.device} in {precision}, {path}"
 
@@ -49,13 +52,23 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_dtype(precision: str, device: torch.device, tuned: bool) -> torch.dtype:
+    tuned_cpu = device.type == "cpu" and tuned
+    if precision == "int16" and not (tuned_cpu and library.load()):
+        raise BadInput(
+            "solver.precision=int16 needs a model on the tuned path, and an x86-64 CPU under Linux with the "
+            "kernels that `waggle doctor` checks. Use `auto`."
+        )
     if precision != "auto":
-        return torch.bfloat16 if precision == "bf16" else torch.float32
+        return PRECISIONS[precision]
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:  # emulated bf16 is slower than fp32, and so is casting every weight for every token
-        native = device.type == "cpu" and tuned and kernels.has_native_bf16()
-    return torch.bfloat16 if native else torch.float32
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+    # Emulated bf16 is slower than fp32, and so is casting every weight for every token.
+    if tuned_cpu and kernels.has_native_bf16():
+        return torch.bfloat16
+    # AVX-512 multiplies as many floats at a time as the kernels' AVX2 does integers.
+    if tuned_cpu and not torch.cpu.get_capabilities().get("avx512_f") and library.load():
+        return torch.int16
+    return torch.float32
 
 
 def choose_model(config: SolverConfig) -> str:
@@ -89,10 +102,14 @@ def pick_model(device: torch.device, cpu_gflops: float, free: int, coder_needs: 
 
 def measure_gflops(dtype: torch.dtype) -> float:
     """The CPU's best rate in a large matrix product, over a fifth of a second."""
-    x, weight = torch.ones(1024, 1024, dtype=dtype), kernels.pack(torch.ones(1024, 1024, dtype=dtype))
+    x = torch.rand(1024, 1024, generator=torch.Generator().manual_seed(0)).to(kernels.activation_dtype(dtype))
+    if dtype == torch.int16:
+        multiply = partial(product.multiply, product.pack(x), product.pack(x))
+    else:
+        multiply = partial(kernels.linear, x, kernels.pack(x))
     best, end = float("inf"), time.perf_counter() + 0.2
     while (start := time.perf_counter()) < end or best == float("inf"):
-        kernels.linear(x, weight)
+        multiply()
         best = min(best, time.perf_counter() - start)
     return 2 * 1024**3 / best / 1e9
 

@@ -27,7 +27,7 @@ class Shape:
     kv_width: int  # of one layer's keys for one token
     vocabulary: int
     context: int
-    stored_in_fp32: bool = False
+    stored: torch.dtype | None = torch.bfloat16
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,13 @@ class Limits:
     stored_tokens: int  # in a backward pass; beyond this, activations are recomputed instead of stored
 
 
-def is_stored_in_fp32(config: Any) -> bool:
-    return bool(config.dtype == torch.float32)
+def held_dtype(stored: torch.dtype | None, precision: torch.dtype, lora_rank: int | None) -> torch.dtype:
+    """Weights that do not change need no fp32 copy, unless they have digits that rounding would lose."""
+    if lora_rank == 0 or stored == torch.float32:
+        return torch.float32
+    if precision == torch.int16:
+        return stored if stored == torch.bfloat16 else torch.float32
+    return precision
 
 
 def read_shape(model: Any) -> Shape:
@@ -61,7 +66,7 @@ def read_shape(model: Any) -> Shape:
         kv_width=first("num_key_value_heads", default=heads) * first("head_dim", default=hidden // heads),
         vocabulary=vocabulary,
         context=first("max_position_embeddings", "max_seq_len", default=8192),
-        stored_in_fp32=is_stored_in_fp32(model.config),
+        stored=model.config.dtype,
     )
 
 
@@ -78,9 +83,7 @@ def free_memory(device: torch.device) -> int:
 def weight_bytes(shape: Shape, device: torch.device, dtype: torch.dtype, lora_rank: int | None) -> int:
     """The model as loaded, with the copies in the dtype of compute: fused, and on a CPU also packed."""
     copies = 2 if device.type == "cpu" else 1
-    return shape.parameters * (
-        (4 if lora_rank == 0 or shape.stored_in_fp32 else dtype.itemsize) + copies * dtype.itemsize
-    )
+    return shape.parameters * (held_dtype(shape.stored, dtype, lora_rank).itemsize + copies * dtype.itemsize)
 
 
 def trained_parameters(shape: Shape, lora_rank: int | None) -> int:
@@ -95,9 +98,7 @@ def least_bytes(
     """What training needs when it recomputes activations. A `token_budget` of 0 means sampling alone."""
     needed = weight_bytes(shape, device, dtype, lora_rank) + _RUNTIME_BYTES
     if token_budget:
-        each = (
-            _layer_bytes(shape, dtype) + 4 * shape.layers * shape.hidden + shape.vocabulary * dtype.itemsize
-        )
+        each = _layer_bytes(shape, dtype) + 4 * shape.layers * shape.hidden + _logit_bytes(shape, dtype)
         needed += 12 * trained_parameters(shape, lora_rank) + token_budget * each  # gradient and two moments
     return needed
 
@@ -109,7 +110,7 @@ def plan_limits(shape: Shape, device: torch.device, dtype: torch.dtype, lora_ran
     # On a CPU larger batches are no faster, so they would only take memory from the user's other work.
     sampling = min(spare // 2, GIB) if on_cpu else spare // 2
     cached = 2 * shape.layers * shape.kv_width * 4
-    stored = shape.layers * _layer_bytes(shape, dtype) + shape.vocabulary * dtype.itemsize
+    stored = shape.layers * _layer_bytes(shape, dtype) + _logit_bytes(shape, dtype)
     return Limits(
         rows=128 if on_cpu else 1024,
         prompt_tokens=sampling // 2 // (cached + _layer_bytes(shape, dtype) // 2),
@@ -120,7 +121,13 @@ def plan_limits(shape: Shape, device: torch.device, dtype: torch.dtype, lora_ran
 
 def _layer_bytes(shape: Shape, dtype: torch.dtype) -> int:
     """What one layer keeps of one token for the backward pass, with 256 keys in sight."""
+    if dtype == torch.int16:  # the kernels store no scores
+        return 4 * (6 * shape.hidden + 2 * shape.kv_width + 3 * shape.inner)
     return 16 * shape.hidden + dtype.itemsize * (4 * shape.hidden + 4 * shape.inner + 256 * shape.heads)
+
+
+def _logit_bytes(shape: Shape, dtype: torch.dtype) -> int:
+    return shape.vocabulary * (6 if dtype == torch.int16 else dtype.itemsize)  # int16 packs a copy of fp32
 
 
 def is_out_of_memory(error: Exception) -> bool:

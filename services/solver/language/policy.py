@@ -14,8 +14,8 @@ from services.solver.fast.decoder import is_covered
 from services.solver.fast.network import FastNetwork
 from services.solver.language.memory import (
     Limits,
+    held_dtype,
     is_out_of_memory,
-    is_stored_in_fp32,
     plan_limits,
     read_shape,
 )
@@ -52,11 +52,8 @@ def load_policy(
     folder: Path, device: torch.device, dtype: torch.dtype, lora_rank: int | None, seed: int = 0
 ) -> Policy:
     """A `lora_rank` of 0 trains every weight, and None trains none."""
-    # Weights that do not change need no fp32 copy, unless they have digits that rounding would lose.
-    exact = lora_rank == 0 or is_stored_in_fp32(
-        transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    )
-    model, tokenizer = load_model(folder, torch.float32 if exact else dtype)
+    stored = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).dtype
+    model, tokenizer = load_model(folder, held_dtype(stored, dtype, lora_rank))
     model.requires_grad_(lora_rank == 0)
     if lora_rank:
         add_adapter(model, lora_rank, seed)

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from common.errors import WaggleError
 from services.solver.language.network import Ids, Network
+from services.solver.native import pointwise as native
+from services.solver.native.library import covers
 
 
 @dataclass(frozen=True)
@@ -61,22 +63,23 @@ def _draw(logits: Tensor, count: int, temperature: float, generator: torch.Gener
     """`count` independent tokens for each row."""
     if temperature == 0:
         best, tokens = logits.max(-1, keepdim=True)
-        _check_finite(best)
-        return tokens.expand(-1, count).tolist()
-    # Inverting the cumulative distribution takes one random number a draw; multinomial takes one a word.
-    cumulative = logits.float().div(temperature).softmax(-1).cumsum_(-1)  # [rows, vocabulary]
-    total = cumulative[:, -1:]
-    _check_finite(total)
-    uniform = torch.rand(len(logits), count, generator=generator).to(logits.device)
-    return torch.searchsorted(cumulative, (1 - uniform) * total).tolist()
-
-
-def _check_finite(values: Tensor) -> None:
-    if not values.isfinite().all():
+        drawn = tokens.where(best.isfinite(), -1).expand(-1, count).tolist()
+    else:
+        uniforms = torch.rand(len(logits), count, generator=generator).to(logits.device)
+        drawn = (native.draw if covers(logits) else _invert)(logits, temperature, uniforms).tolist()
+    if any(row[0] < 0 for row in drawn):
         raise WaggleError(
             "The model's outputs are not finite numbers. If training got it there, start a new run with a "
             "lower solver.learning_rate."
         )
+    return drawn
+
+
+def _invert(logits: Tensor, temperature: float, uniforms: Tensor) -> Tensor:
+    """Inverting the cumulative distribution takes one random number a draw; multinomial takes one a word."""
+    cumulative = logits.float().div(temperature).softmax(-1).cumsum_(-1)  # [rows, vocabulary]
+    total = cumulative[:, -1:]
+    return torch.searchsorted(cumulative, (1 - uniforms) * total).where(total.isfinite(), -1)
 
 
 def _keep_rows(branches: list[Branch]) -> list[Branch]:
