@@ -1,0 +1,1 @@
+"""Waggle's speed against TRL and llama.cpp. Run `python -m benchmarks.speed --help`."""

@@ -1,0 +1,97 @@
+"""Finds TRL's fastest settings on this machine, by changing one at a time and keeping what helps.
+
+Gradient checkpointing, which TRL turns on by default, is always off: it only adds a forward pass.
+"""
+
+import math
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks.speed.cases import shared_settings
+from benchmarks.speed.processes import run_job
+from benchmarks.speed.results import Record, Results
+from common.config.schema import Config
+from common.errors import BadInput, WaggleError
+from common.machine import thread_budget
+
+NAME = "trl-tuning"
+UNTUNED = {
+    "precision": "fp32",  # or "mixed" (fp32 weights under autocast), or "bf16" (the weights too)
+    "micro_batch": 2,
+    "attention": "sdpa",
+    "optimizer": "adamw_torch_fused",
+    "cache": "dynamic",  # or "static", or "paged", which is continuous batching
+    "our_allocator": False,
+}
+# A smaller gain is noise, and the earlier choice needs less memory.
+_LEAST_GAIN = 0.02
+Trial = Callable[[Record], float]
+
+
+def require_trl() -> None:
+    if not find_spec("trl"):
+        raise BadInput("This needs TRL. Install it with: pip install 'waggle-rl[trl]'")
+
+
+def tune(results: Results, config: Config, redo: bool) -> Record:
+    require_trl()
+    settings, threads = shared_settings(config), thread_budget(config.threads)
+    made: dict[str, Record] = {}
+
+    def trial(part: str) -> Trial:
+        def seconds(tuning: Record) -> float:
+            def run(files: Path) -> Record:
+                arguments = {"settings": settings, "tuning": tuning, "files": str(files)}
+                try:
+                    return run_job(
+                        f"trl_trials:time_{part}", arguments, files, threads, tuning["our_allocator"]
+                    )
+                except WaggleError as error:
+                    if not made:  # the plainest settings must work
+                        raise
+                    return {"failure": str(error)}
+
+            name = "-".join(["trial", part, *(str(value).lower() for value in tuning.values())])
+            if name not in made:
+                made[name] = results.measure(name, {"shared": settings, "tuning": tuning}, run, redo)
+            return float(made[name].get("seconds", math.inf))
+
+        return seconds
+
+    basics = results.measure(
+        "trial-basics",
+        {"threads": threads},
+        lambda files: run_job("trl_trials:time_basics", {}, files, threads),
+        redo,
+    )
+    rows = config.solver.tasks_per_step * config.solver.group_size
+    chosen = search(basics, rows, trial("update"), trial("sampling"))
+    summary = {"chosen": chosen, "basics": basics, "trials": list(made.values())}
+    return results.measure(NAME, {"shared": settings}, lambda _: summary, redo=True)
+
+
+def search(basics: Record, rows: int, update: Trial, sampling: Trial) -> Record:
+    optimizers = basics["optimizer_seconds"]
+    best = UNTUNED | {"optimizer": min(optimizers, key=optimizers.get)}
+
+    def helps(trial: Trial, **change: object) -> bool:
+        nonlocal best
+        before, after = trial(best), trial(best | change)
+        if is_better := after < before * (1 - _LEAST_GAIN):
+            best = best | change
+        return is_better
+
+    helps(update, our_allocator=True)
+    if basics["gflops"]["bf16"] > basics["gflops"]["fp32"]:
+        helps(update, precision="mixed")
+        helps(update, precision="bf16")
+    helps(update, attention="eager")
+    size = 4
+    while size <= rows and helps(update, micro_batch=size):
+        size *= 2
+    if size == 4:
+        helps(update, micro_batch=1)
+    helps(sampling, cache="static")
+    helps(sampling, cache="paged")
+    return best
