@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 
 from common.bus.codec import BadMessage, M, decode, encode
 from common.bus.inbox import Inbox
+from common.bus.lifetime import first_of
 from common.bus.link import OUTAGES, Link
 from common.bus.messages import Group, Message, Progress, Proposal, Rewards, Sample
 from common.bus.subjects import store_of
@@ -95,23 +96,32 @@ class Bus:
         await self._link.release(received)
         return answer
 
-    async def answer(self, kind: type[Q], respond: Callable[[Q], Awaitable[Message]]) -> None:
-        """Answer questions for ever, one at a time. Each goes to one of the replicas."""
+    async def answer(self, kind: type[Q], respond: Callable[[Q], Awaitable[Message]], slots: int = 1) -> None:
+        """Answer questions for ever, `slots` at a time. Each goes to one of the replicas."""
         subject = self._subjects.of(kind)
         subscription = await self._link.persist(lambda: self._link.client.subscribe(subject, queue="waggle"))
-        try:
+        waiting: asyncio.Queue[Msg] = asyncio.Queue(1)
+
+        async def receive() -> None:
             async for received in subscription.messages:
-                if not received.reply:
-                    continue
+                if received.reply:
+                    await waiting.put(received)
+            self._link.check_welcome()  # questions end only with the connection
+
+        async def reply() -> None:
+            while True:
+                received = await waiting.get()
                 try:
-                    reply = await respond(await self._link.unpack(received, kind))
-                    payload, headers = await self._link.pack(reply)
+                    answer = await respond(await self._link.unpack(received, kind))
+                    payload, headers = await self._link.pack(answer)
                 except Exception as error:
                     log.warning(f"A question on {subject} could not be answered. {error!s:.500}")
                     payload, headers = str(error)[:2000].encode(errors="replace"), {ERROR_HEADER: "1"}
                 with contextlib.suppress(*OUTAGES):
                     await self._link.client.publish(received.reply, payload, headers=headers or None)
-            self._link.check_welcome()  # questions end only with the connection
+
+        try:
+            await first_of(receive(), *(reply() for _ in range(slots)))
         finally:
             with contextlib.suppress(*OUTAGES):
                 await subscription.unsubscribe()

@@ -148,6 +148,17 @@ class Fitness(Message):
     reason: str = ""
 
 
+class GradeQuery(Message):
+    """To an evaluator, from a trainer that is not our solver: what are these answers worth?"""
+
+    task: CodeTask
+    answers: tuple[str, ...] = Field(max_length=256)  # so few that the reply never needs the object store
+
+
+class Grades(Message):
+    rewards: tuple[Reward, ...]  # one for each answer, in order
+
+
 class SolverQuery(Message):
     """To the solver: are you there? A run has one, so a second asks before it starts."""
 

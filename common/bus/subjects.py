@@ -13,6 +13,7 @@ _EVENTS = (messages.Progress, messages.Sample)
 _QUESTIONS = {
     messages.ValidationQuery: "validation",
     messages.FitnessQuery: "fitness",
+    messages.GradeQuery: "grade",
     messages.SolverQuery: "solver",
 }
 # Large messages wait in object stores. Each queue has its own, so that a full one holds up no other.

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from common.config.schema import Config
+from common.config.trl import OUR_NAMES
 
 
 def _fields(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -25,6 +26,8 @@ SECTIONS = {key[:end] for key in KEYS for end, letter in enumerate(key) if lette
 def nearest_key(unknown: str) -> str | None:
     """The key or section that was probably meant, even one that belongs in another section."""
     unknown = unknown[:200].lower().replace("-", "_")
+    if unknown.startswith("solver.trl.") and (ours := OUR_NAMES.get(unknown.removeprefix("solver.trl."))):
+        return ours
 
     def likeness(key: str) -> tuple[float, float]:
         names = unknown.rpartition(".")[2], key.rpartition(".")[2]

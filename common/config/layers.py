@@ -23,13 +23,14 @@ from common.config.settings import (
     source_settings,
     variable_settings,
 )
+from common.config.trl import check_trl
 from common.errors import BadInput
 
 MAX_VALUE_LENGTH = 4096
 MAX_REFERENCES = 12  # to other keys, in all values together, since references multiply
 
 # Keys that may name a local path, each with the word that never does.
-_PATH_KEYS = {"proposer.tasks": "builtin", "solver.model": "auto"}
+_PATH_KEYS = {"proposer.tasks": "builtin", "solver.model": "auto", "solver.trl.deepspeed": ""}
 
 
 def load_config(
@@ -54,7 +55,9 @@ def load_config(
     for key, value in flags.items():
         if value is not None:
             settings.append(Setting(key, literal(value), "--" + key.rpartition(".")[2]))
-    return _validate(_merge(settings), {setting.key: setting for setting in settings})
+    config = _validate(_merge(settings), {setting.key: setting for setting in settings})
+    check_trl(config.solver)
+    return config
 
 
 def dump_config(config: Config) -> str:

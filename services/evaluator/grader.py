@@ -38,6 +38,7 @@ def patient(config: EvaluatorConfig) -> EvaluatorConfig:
 
 class Grader:
     def __init__(self, config: EvaluatorConfig, workers: int):
+        self.workers = workers
         self._config = config
         self._lock = threading.Lock()
         self._closed = False

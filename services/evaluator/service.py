@@ -7,7 +7,7 @@ import structlog
 
 from common.bus.connection import Bus, connect
 from common.bus.lifetime import first_of, run_service, unless_stopped
-from common.bus.messages import Fitness, FitnessQuery, Group, Reward, Rewards
+from common.bus.messages import Fitness, FitnessQuery, GradeQuery, Grades, Group, Reward, Rewards
 from common.config.schema import Config
 from common.machine import thread_budget
 from services.evaluator.grader import Grader, worker_count
@@ -41,8 +41,15 @@ async def serve(grader: Grader, nats_url: str, run: str, slots: int) -> None:
     async def judge(query: FitnessQuery) -> Fitness:
         return await asyncio.to_thread(grader.fitness, query.task)
 
+    async def score(query: GradeQuery) -> Grades:
+        return Grades(rewards=tuple(await asyncio.to_thread(grader.grade, query.task, query.answers)))
+
     async with connect(nats_url, run) as bus:
-        await first_of(bus.work(Group, "evaluators", grade, slots, give_up), bus.answer(FitnessQuery, judge))
+        await first_of(
+            bus.work(Group, "evaluators", grade, slots, give_up),
+            bus.answer(FitnessQuery, judge),
+            bus.answer(GradeQuery, score, grader.workers),
+        )
 
 
 async def _publish(bus: Bus, group: Group, rewards: Sequence[Reward]) -> None:

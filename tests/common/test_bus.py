@@ -8,7 +8,16 @@ import pytest
 from common.bus.codec import BadMessage, decode, encode
 from common.bus.connection import connect
 from common.bus.lifetime import first_of
-from common.bus.messages import CodeTask, Fitness, FitnessQuery, Progress, Proposal, Sample
+from common.bus.messages import (
+    CodeTask,
+    Fitness,
+    FitnessQuery,
+    Progress,
+    Proposal,
+    Sample,
+    SolverPresence,
+    ValidationQuery,
+)
 from common.errors import BadInput
 
 
@@ -211,3 +220,25 @@ def test_a_broker_without_jetstream_and_a_malformed_address_are_explained(broker
     for url in ("http://127.0.0.1:1", "nats://", "nats://127.0.0.1:port"):
         with pytest.raises(BadInput, match="address of a broker"):
             run(visit(url))
+
+
+def test_as_many_questions_are_answered_at_once_as_there_are_slots(broker):
+    async def scenario():
+        under_way, most, full = set(), [], asyncio.Event()
+
+        async def respond(query):
+            under_way.add(query.limit)
+            most.append(len(under_way))
+            if len(under_way) == 3:
+                full.set()
+            await full.wait()
+            await asyncio.sleep(0.01)
+            under_way.discard(query.limit)
+            return SolverPresence(epoch=query.limit)
+
+        async with connect(broker.url, "main") as bus:
+            asking = (bus.ask(ValidationQuery(limit=limit), SolverPresence) for limit in range(1, 9))
+            answers = await first_of(bus.answer(ValidationQuery, respond, slots=3), asyncio.gather(*asking))
+        return [answer.epoch for answer in answers], max(most)
+
+    assert asyncio.run(scenario()) == (list(range(1, 9)), 3)

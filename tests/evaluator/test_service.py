@@ -9,9 +9,20 @@ from pathlib import Path
 import psutil
 import pytest
 
+from common.bus.codec import BadMessage
 from common.bus.connection import connect
 from common.bus.lifetime import first_of
-from common.bus.messages import Fitness, FitnessQuery, Group, Proposal, Rewards, Rollout, Turn
+from common.bus.messages import (
+    Fitness,
+    FitnessQuery,
+    GradeQuery,
+    Grades,
+    Group,
+    Proposal,
+    Rewards,
+    Rollout,
+    Turn,
+)
 from common.config.evaluator import EvaluatorConfig
 from services.evaluator.grader import Grader
 from services.evaluator.isolation import Isolation
@@ -143,3 +154,21 @@ def test_a_peers_group_is_refused_where_the_sandbox_is_incomplete(broker, grader
     assert found["local"].rewards[0].value == 1
     assert (found["peer"].rewards[0].value, found["peer"].origin) == (None, "peer")
     assert "Landlock (absent)" in found["peer"].rewards[0].detail
+
+
+def test_a_grade_query_is_answered_in_order_and_stores_nothing(broker, grader, add_task):
+    query = GradeQuery(task=add_task, answers=("No.", add_task.reference, "def f(:"))
+
+    async def scenario():
+        async with connect(broker.url, "main") as bus:
+
+            async def ask():
+                with pytest.raises(BadMessage, match=r"answers.*at most 256"):
+                    await bus.ask(query.model_copy(update={"answers": ("",) * 257}), Grades)
+                return await bus.ask(query, Grades), await bus.inbox(Rewards, "test").take(1, timeout=0.1)
+
+            return await first_of(serve(grader, broker.url, "main", slots=1), ask())
+
+    grades, stored = asyncio.run(scenario())
+    assert [reward.value for reward in grades.rewards] == [0, 1, 0]
+    assert stored == []

@@ -1,0 +1,1 @@
+"""`solver.learner=trl`: our rollouts and rewards, with the update done by TRL's `GRPOTrainer`."""
