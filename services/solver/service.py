@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from pathlib import Path
 
 import structlog
@@ -15,10 +16,13 @@ from common.machine import thread_budget
 from common.runs.folder import RunFolder
 from services.solver.checkpoints import Checkpoint, Checkpoints
 from services.solver.exchange import Exchange
+from services.solver.language.engine import Engine
 from services.solver.language.memory import out_of_memory_explained
+from services.solver.language.policy import Policy
 from services.solver.language.startup import build_agent, locate, use_threads
 from services.solver.ledger import Ledger, raise_epoch, roll_back
 from services.solver.loop import Loop
+from services.solver.vllm_engine.opening import choose_engine, open_engine
 from services.solver.worker import Worker
 
 log = structlog.get_logger()
@@ -52,17 +56,26 @@ async def _solve(config: Config, bus: Bus, folder: RunFolder, part: Path, stop: 
         return SolverPresence(epoch=exchange.epoch)
 
     async def train() -> None:
-        if loop := await unless_stopped(stop, _prepare(config, bus, exchange, worker, folder, part)):
+        preparing = _prepare(config, bus, exchange, worker, folder, part, engines, stop)
+        if loop := await unless_stopped(stop, preparing):
             await loop.run(stop)
 
-    try:
-        await first_of(train(), exchange.listen(), bus.answer(SolverQuery, be_present))
-    finally:
-        await worker.settle()
+    with contextlib.ExitStack() as engines:
+        try:
+            await first_of(train(), exchange.listen(), bus.answer(SolverQuery, be_present))
+        finally:
+            await worker.settle()
 
 
 async def _prepare(
-    config: Config, bus: Bus, exchange: Exchange, worker: Worker, folder: RunFolder, part: Path
+    config: Config,
+    bus: Bus,
+    exchange: Exchange,
+    worker: Worker,
+    folder: RunFolder,
+    part: Path,
+    engines: contextlib.ExitStack,
+    stop: asyncio.Event,
 ) -> Loop | None:
     """A loop with its model loaded, or None if the run has nothing left to do."""
     checkpoints = Checkpoints(part)
@@ -78,9 +91,21 @@ async def _prepare(
         log.info(f"This run already has {last.manifest.step} steps. Give a larger --steps to go on.")
         return None
     await exchange.drop_earlier_work()
-    worker.report("loading", 0, located.origin.name)
+    engine_kind = choose_engine(config.solver, located.placement.device)
+    on_loading = worker.report("loading", 0, located.origin.name)
     solver = config.solver.model_copy(update={"guided": config.guided})
-    actor, learner = await worker.run(lambda: build_agent(located, solver, config.seed))
+
+    def engine_for(policy: Policy) -> Engine | None:
+        return engines.enter_context(open_engine(policy, located, solver, config.seed, part, on_loading))
+
+    try:
+        actor, learner = await worker.run(lambda: build_agent(located, solver, config.seed, engine_for))
+    except asyncio.CancelledError:
+        if stop.is_set() and engine_kind == "in process":
+            os._exit(
+                0
+            )  # vLLM may compile for minutes and cannot be interrupted; there is nothing to save yet
+        raise
     trained = (
         f"a LoRA adapter of rank {config.solver.lora_rank}" if config.solver.lora_rank else "every weight"
     )

@@ -1,6 +1,8 @@
 """Answers code tasks with a language model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import lru_cache
 
 from common.bus.messages import Proposal, Rollout, Turn
 from common.config.solver import SolverConfig
@@ -17,6 +19,8 @@ class CodeActor:
         self._policy = policy
         self._config = config
         self._format = CodeFormat(policy.tokenizer, policy.end_ids)
+        # A step's prompts are wanted twice: to accept them, and to act on them.
+        self._prompt = lru_cache(config.tasks_per_step)(self._format.prompt)
         self._engine = engine or TorchEngine(policy, seed)
 
     def accepts(self, proposal: Proposal) -> bool:
@@ -37,14 +41,16 @@ class CodeActor:
         is_over = self._format.is_over if self._config.stop_early else None
         groups: list[list[Completion]] = [[] for _ in requests]
         done = 0
-        for ended in self._engine.generate(requests, count, temperature, is_over):
-            for completion in ended:
-                index = completion.request
-                groups[index].append(completion)
-                if len(groups[index]) == count:
-                    on_attempt(self._attempt(proposals[index], requests[index], groups[index], version))
-            done += len(ended)
-            on_progress(done, len(requests) * count)
+        # Closed at once if `on_progress` abandons the work, so that an engine elsewhere drops it too.
+        with closing(self._engine.generate(requests, count, temperature, is_over)) as generating:
+            for ended in generating:
+                for completion in ended:
+                    index = completion.request
+                    groups[index].append(completion)
+                    if len(groups[index]) == count:
+                        on_attempt(self._attempt(proposals[index], requests[index], groups[index], version))
+                done += len(ended)
+                on_progress(done, len(requests) * count)
 
     def state(self) -> Tensors:
         return self._engine.state()
@@ -53,7 +59,7 @@ class CodeActor:
         self._engine.restore(state)
 
     def _request(self, proposal: Proposal) -> Request:
-        prompt = self._format.prompt(proposal.task)
+        prompt = self._prompt(proposal.task)
         return Request(prompt, min(self._config.max_new_tokens, self._policy.context - len(prompt)))
 
     def _attempt(

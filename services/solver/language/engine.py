@@ -1,6 +1,6 @@
 """What turns prompts into completions, and the engine that does it with the learner's own weights."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -26,7 +26,7 @@ class Engine(Protocol):
         count: int,
         temperature: float,  # 0 takes the likeliest token
         is_over: Callable[[Ids], bool] | None,  # without it, every completion runs to its limit
-    ) -> Iterator[list[Completion]]:
+    ) -> Generator[list[Completion], None, None]:
         """`count` completions of each request. Yields often, if only an empty list, so it can be stopped."""
 
     def state(self) -> Tensors: ...
@@ -45,7 +45,7 @@ class TorchEngine:
         count: int,
         temperature: float,
         is_over: Callable[[Ids], bool] | None,
-    ) -> Iterator[list[Completion]]:
+    ) -> Generator[list[Completion], None, None]:
         network, is_over = self._policy.network, is_over or (lambda _: False)
         for wave, share in self._waves(requests, count):
             batch = [requests[index] for index in wave]

@@ -1,5 +1,6 @@
 """From the config, and a checkpoint's origin if there is one, to a model that is ready to use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from services.solver.checkpoints import Origin
 from services.solver.language.actor import CodeActor
 from services.solver.language.choice import Placement, choose_model, place_model
 from services.solver.language.download import fetch_config, fetch_model, fingerprint
+from services.solver.language.engine import Engine
 from services.solver.language.learner import GrpoLearner
 from services.solver.language.policy import Policy, load_policy
 from services.solver.protocols import Actor, Learner, OnProgress
@@ -44,7 +46,8 @@ def locate(
         locate_original(name, began_with, on_download) if began_with else fetch_model(name, None, on_download)
     )
     revision = None if Path(name).is_dir() else folder.name
-    origin = Origin(name=name, revision=revision, fingerprint=fingerprint(folder), lora_rank=config.lora_rank)
+    weights = began_with.fingerprint if began_with else fingerprint(folder)  # a resume has just compared them
+    origin = Origin(name=name, revision=revision, fingerprint=weights, lora_rank=config.lora_rank)
     return Located(origin, folder, placement)
 
 
@@ -70,7 +73,12 @@ def _resumed_name(asked: str, began_with: Origin) -> tuple[str, str | None]:
     raise _another_model(began_with, asked)
 
 
-def build_agent(located: Located, config: SolverConfig, seed: int) -> tuple[Actor, Learner]:
+def build_agent(
+    located: Located,
+    config: SolverConfig,
+    seed: int,
+    engine_for: Callable[[Policy], Engine | None] = lambda _: None,
+) -> tuple[Actor, Learner]:
     """An actor and a learner that share one copy of the weights, unless vLLM samples from its own."""
     policy = located.load(config.lora_rank, seed)
     learner: Learner
@@ -80,7 +88,8 @@ def build_agent(located: Located, config: SolverConfig, seed: int) -> tuple[Acto
         learner = TrlLearner(policy, config, located.folder, located.placement.dtype)
     else:
         learner = GrpoLearner(policy, config, located.load(lora_rank=None) if config.kl_weight else None)
-    return CodeActor(policy, config, seed), learner
+    # The engine comes last, so that it sees how much memory the learner has left.
+    return CodeActor(policy, config, seed, engine_for(policy)), learner
 
 
 def use_threads(threads: int) -> None:

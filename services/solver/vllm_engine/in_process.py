@@ -1,0 +1,206 @@
+"""vLLM in the learner's process, on the learner's device. Under tensor parallelism it starts workers."""
+
+import itertools
+import os
+import sys
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from common.config.solver import SolverConfig
+from common.errors import WaggleError
+from services.solver.language.memory import free_memory, least_bytes, read_shape, trained_parameters
+from services.solver.language.policy import Policy
+from services.solver.vllm_engine.jobs import Finished, Job, Piece, Unsuited
+from services.solver.vllm_engine.memory_share import Room, choose_share, learner_part
+from services.solver.vllm_engine.weights import rank_slot, whole_weights, write_adapter, write_whole
+
+INSTALL = "Install it with `sh setup.sh vllm` in Waggle's folder, or `pip install '.[vllm]'` there."
+
+# vLLM reads these as it is imported, and its workers inherit them.
+_REQUIRED = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_DEFAULTS = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",  # or it finds its address by way of a public one
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+}
+
+
+class InProcess:
+    def __init__(
+        self, policy: Policy, original: Path, dtype: torch.dtype, config: SolverConfig, folder: Path
+    ) -> None:
+        self._policy, self._dtype, self._folder = policy, dtype, folder
+        self._has_workers = config.vllm.tensor_parallel > 1
+        self._loaded: int | None = policy.revision  # it starts from the same files as the policy did
+        self._adapter: Any = None
+        self._asleep = False
+        self._numbers = itertools.count(1)
+        os.environ.update(_DEFAULTS | dict(os.environ) | _REQUIRED)
+        with _explained("vLLM cannot be used", Unsuited):
+            arguments = _arguments(original, policy.device, dtype, config)
+            self._sleeps, self._adapts = arguments["enable_sleep_mode"], "enable_lora" in arguments
+            room = _measure_room(policy, dtype, config, self._adapts)
+            share = choose_share(room, config.vllm, self._sleeps)
+        with _explained("vLLM could not start"):
+            from vllm import EngineArgs, LLMEngine
+
+            self._llm = LLMEngine.from_engine_args(EngineArgs(**arguments, gpu_memory_utilization=share))
+            self.context: int = self._llm.model_config.max_model_len
+            self._sleep()
+        held = max(room.free - free_memory(policy.device), 0 if self._sleeps else share * room.total)
+        stored_tokens = int(policy.limits.stored_tokens * learner_part(room, held))
+        policy.limits = replace(policy.limits, stored_tokens=stored_tokens)
+
+    def run(self, jobs: deque[Job]) -> Generator[Finished, None, None]:
+        from vllm.inputs import tokens_input
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        running: dict[str, Job] = {}
+        with _explained("vLLM failed"):
+            self._wake()
+            try:
+                while jobs or running:
+                    while jobs:
+                        name, job = str(next(self._numbers)), jobs.popleft()
+                        settings = SamplingParams(**job.settings(), output_kind=RequestOutputKind.FINAL_ONLY)
+                        prompt = tokens_input(job.context)
+                        self._llm.add_request(name, prompt, settings, lora_request=self._adapter)
+                        running[name] = job
+                    yield [
+                        (running.pop(output.request_id), [_piece(each) for each in output.outputs])
+                        for output in self._llm.step()
+                        if output.finished
+                    ]
+            finally:
+                if running:
+                    self._llm.abort_request(list(running))
+            self._sleep()
+
+    def close(self) -> None:
+        self._llm.engine_core.shutdown()
+
+    def _sleep(self) -> None:
+        if self._sleeps:
+            # Level 1 parks the weights in main memory. Level 2 drops them, for those that change anyway.
+            self._llm.sleep(level=1 if self._adapts else 2)
+            self._asleep = True
+            if not self._adapts:
+                self._loaded = None
+
+    def _wake(self) -> None:
+        """The weights come back before the cache does, which leaves room for loading new ones."""
+        if self._asleep:
+            torch.cuda.empty_cache()
+            self._llm.wake_up(tags=["weights"])
+        if self._loaded != self._policy.revision:
+            self._load_adapter() if self._adapts else self._load_whole()
+            if not self._llm.reset_prefix_cache(reset_running_requests=True):
+                raise WaggleError("vLLM would not drop what it cached under the old weights.")
+            self._loaded = self._policy.revision
+        if self._asleep:
+            torch.cuda.empty_cache()
+            self._llm.wake_up(tags=["kv_cache"])
+            self._asleep = False
+
+    def _load_adapter(self) -> None:
+        from vllm.lora.request import LoRARequest
+
+        if self._adapter:
+            self._llm.remove_lora(self._adapter.lora_int_id)
+        write_adapter(self._policy.model, self._folder)
+        number = next(self._numbers)  # vLLM never reads an adapter again under a number that it knows
+        self._adapter = LoRARequest(f"waggle-{number}", number, str(self._folder))
+        self._llm.add_lora(self._adapter)
+
+    def _load_whole(self) -> None:
+        source: dict[str, Any]
+        if self._has_workers:  # each reads its own slices, and tensors would reach them pickled
+            write_whole(self._policy.model, self._dtype, self._folder)
+            source = {"weights_path": str(self._folder)}
+        else:
+            weights = whole_weights(self._policy.model, self._dtype, self._policy.device)
+            source = {"weights_iterator": iter(weights.items())}
+        self._llm.collective_rpc("reload_weights", kwargs=source)
+
+
+def _arguments(
+    original: Path, device: torch.device, dtype: torch.dtype, config: SolverConfig
+) -> dict[str, Any]:
+    from vllm import EngineArgs
+    from vllm.model_executor.model_loader.utils import get_model_cls
+    from vllm.model_executor.models import supports_lora
+    from vllm.platforms import current_platform
+
+    if current_platform.device_type != device.type:
+        raise Unsuited(
+            f"The learner is on {device}, for which this vLLM is not built. Use a GPU, a vLLM server "
+            "(solver.vllm.url), or solver.engine=torch."
+        )
+    first, size = device.index or 0, config.vllm.tensor_parallel
+    if device.type == "cuda" and first + size > torch.cuda.device_count():
+        raise Unsuited(
+            f"solver.vllm.tensor_parallel is {size}, but from {device} on torch finds only "
+            f"{torch.cuda.device_count() - first} GPUs. Lower it."
+        )
+    arguments: dict[str, Any] = {
+        "model": str(original),
+        "dtype": str(dtype).removeprefix("torch."),
+        "max_model_len": -1,  # the model's whole context, or as much of it as fits
+        "generation_config": "vllm",
+        "logprobs_mode": "processed_logprobs",  # at the sampling temperature
+        "enable_prefix_caching": config.vllm.prefix_caching,
+        "enable_sleep_mode": config.vllm.sleep and current_platform.is_sleep_mode_available(),
+        "enforce_eager": config.vllm.eager,
+        "tensor_parallel_size": size,
+        "distributed_executor_backend": "mp" if size > 1 else "uni",
+        "device_ids": list(range(first, first + size)) if first else None,
+        "disable_log_stats": True,
+    }
+    architecture = get_model_cls(EngineArgs(**arguments).create_model_config())
+    # Elsewhere the adapter is merged into the weights. vLLM's LoRA kernels for a GPU take 16-bit numbers.
+    has_kernels = device.type == "cpu" or dtype == torch.bfloat16
+    if (slot := rank_slot(config.lora_rank)) and has_kernels and supports_lora(architecture):
+        arguments |= {"enable_lora": True, "max_lora_rank": slot}
+    return arguments
+
+
+def _measure_room(policy: Policy, dtype: torch.dtype, config: SolverConfig, adapts: bool) -> Room:
+    shape, device = read_shape(policy.model), policy.device
+    torch.cuda.empty_cache()
+    total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    optimiser = 12 * trained_parameters(shape, config.lora_rank)
+    training, sampling = (
+        least_bytes(shape, device, dtype, config.lora_rank, tokens) for tokens in (config.token_budget, 0)
+    )
+    weights = shape.parameters * dtype.itemsize // config.vllm.tensor_parallel
+    update = max(training - sampling - optimiser, 0 if adapts else weights)  # a copy is made to hand over
+    return Room(total, free_memory(device), optimiser, update, weights)
+
+
+def _piece(output: Any) -> Piece:
+    ids = tuple(output.token_ids)
+    return Piece(ids, tuple(each[id_].logprob for id_, each in zip(ids, output.logprobs or (), strict=False)))
+
+
+@contextmanager
+def _explained(what: str, kind: type[WaggleError] = WaggleError) -> Iterator[None]:
+    try:
+        yield
+    except WaggleError:
+        raise
+    except Exception as error:  # vLLM passes on the errors of every library below it
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        problem = " ".join(lines)[:500].removesuffix(".") or type(error).__name__
+        fix = INSTALL if isinstance(error, ImportError) else "Change solver.vllm, or use solver.engine=torch."
+        raise kind(f"{what}: {problem}. {fix}") from None
