@@ -115,15 +115,23 @@ def test_rows_cross_into_longer_buckets_and_the_cache_grows_for_longer_prompts(s
         assert worst_error(static, model, rows, [4] * 6) < 5e-4
 
 
+def test_bf16_stays_close_to_fp32(start):
+    model = build_model("qwen2").bfloat16().float()
+    assert worst_error(start(model, torch.bfloat16), model, prompts(), [9, 20, 3]) < 0.25
+
+
 def test_bf16_keeps_attention_scores_that_are_too_large_for_its_digits(start):
-    """As in Qwen2, the keys share a large part, here in the pair that rotates slowest."""
-    model = build_model("qwen2", rope_parameters={"rope_type": "default", "rope_theta": 1e12})
-    with torch.no_grad():
-        for layer in model.model.layers:
-            layer.self_attn.k_proj.bias.view(2, 8)[:, 3] = 1024
-            layer.self_attn.k_proj.weight.view(2, 8, -1)[:, 3] = 0
-    model.bfloat16().float()
-    assert worst_error(start(model, torch.bfloat16), model, prompts()) < 0.25
+    """As in Qwen2, the keys differ by little beside a large part that they share."""
+    model = build_model("qwen2")
+    cache = start(model, torch.bfloat16).begin([(5,)], 1, 20)._stepper._cache
+    queries, keys, values = (torch.randn(10, heads, 8, device=model.device) for heads in (4, 2, 2))
+    keys, values = keys + 500, values.bfloat16()
+    for position in range(10):
+        inputs = torch.tensor([[0], [position], [position + 1]], device=model.device)
+        mixed = cache.extend(*inputs, 128)(0, *(part[position, None] for part in (queries, keys, values)))
+    exact = (part.double().transpose(0, 1) for part in (queries[-1:], keys, values))
+    expected = torch.nn.functional.scaled_dot_product_attention(*exact, enable_gqa=True)
+    assert (mixed.flatten() - expected.flatten()).abs().max() < 0.02
 
 
 def test_it_decodes_from_a_worker_thread(start):
