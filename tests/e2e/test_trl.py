@@ -26,17 +26,17 @@ def updates_in_newest_checkpoint(workplace):
 
 def test_reward_rises_under_trl_and_a_resume_goes_on_from_there(workplace):
     trl = ["--set", "solver.learner=trl", "--set", "solver.trl.loss_type=sapo"]
-    workplace.run("up", *workplace.settings, "--steps", 60, *trl)
+    workplace.run("up", *workplace.settings, "--steps", 40, *trl)
     first = workplace.metrics()
     assert fmean(row["reward_mean"] for row in first[:3]) < 0.45
     assert fmean(row["reward_mean"] for row in first[-10:]) > 0.7
     assert (first[-1]["validation_start"], first[-1]["validation_pass_rate"]) == (0, 1)
 
-    workplace.run("up", "--run-dir", "run", "--steps", 64, "--set", "solver.skip_flat_groups=false")
+    workplace.run("up", "--run-dir", "run", "--steps", 44, "--set", "solver.skip_flat_groups=false")
     metrics = workplace.metrics()
-    assert (workplace.steps(), metrics[:60]) == (list(range(1, 65)), first)
-    assert fmean(row["reward_mean"] for row in metrics[60:]) > 0.6
-    assert all("entropy" in row for row in metrics[60:])
+    assert (workplace.steps(), metrics[:40]) == (list(range(1, 45)), first)
+    assert fmean(row["reward_mean"] for row in metrics[40:]) > 0.6
+    assert all("entropy" in row for row in metrics[40:])
     assert updates_in_newest_checkpoint(workplace) == {sum("loss" in row for row in metrics)}
 
 

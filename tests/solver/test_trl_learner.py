@@ -169,7 +169,7 @@ def train_alone(model, tokenizer, examples, output, **options):
         {"loss_type": "grpo", "importance_sampling_level": "sequence"},
         {"loss_type": "dr_grpo", "delta": 1.05},
         {"loss_type": "bnpo", "scale_rewards": "batch"},
-        {"loss_type": "cispo"},
+        {"loss_type": "cispo", "cispo_cap": 1.5},
         {"loss_type": "sapo", "sapo_temperature_neg": 3},
         {"loss_type": "luspo", "importance_sampling_level": "sequence"},
         {"loss_type": "vespo", "vespo_k_pos": 1},
@@ -195,7 +195,7 @@ def test_a_variant_moves_the_weights_as_trl_alone_does_and_not_as_the_default(fo
     policy, learner = make_trl(folders["llama"], updates_per_step=2, token_budget=budget, trl=options)
     _, default = make_packed(folders["llama"], updates_per_step=2)
     start = stored(learner)[0]
-    theirs = options | ({"epsilon_high": None} if options.get("loss_type") == "cispo" else {})
+    theirs = {key.replace("cispo_cap", "epsilon_high"): value for key, value in options.items()}
     alone = train_alone(copy.deepcopy(policy.model), policy.tokenizer, examples, tmp_path, **theirs)
 
     step(learner, groups)

@@ -32,6 +32,8 @@ class TrlLearner:
         bf16, path = dtype == torch.bfloat16, config.trl.deepspeed
         deepspeed = zero.read_config(path, bf16) if path else None
         _check_environment(needs_deepspeed=bool(path))
+        if path:
+            zero.load_deepspeed(policy.device)
         from services.solver.trl_learner.trainer import FedTrainer
 
         self._policy, self._config = policy, config

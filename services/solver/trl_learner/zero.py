@@ -68,11 +68,8 @@ def read_config(path: str, bf16: bool) -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def starting(path: str, device: torch.device) -> Iterator[None]:
-    """What DeepSpeed's launcher would provide, for a group of one process that listens on loopback alone."""
-    from accelerate.utils import patch_environment
-
+def load_deepspeed(device: torch.device) -> None:
+    """Before TRL is imported, since DeepSpeed settles on a kind of device when it is first imported."""
     if device.type not in ("cpu", "cuda"):
         raise BadInput(f"DeepSpeed does not run on {device.type}. Set solver.trl.deepspeed=null.")
     loopback = "lo0" if sys.platform == "darwin" else "lo"
@@ -82,6 +79,13 @@ def starting(path: str, device: torch.device) -> Iterator[None]:
     deepspeed.utils.logger.setLevel(logging.ERROR)
     # Its kernel for sums between CPU processes takes a compiler and a minute, and there are no others.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+@contextlib.contextmanager
+def starting(path: str, device: torch.device) -> Iterator[None]:
+    """What DeepSpeed's launcher would provide, for a group of one process. It needs no rendezvous port."""
+    from accelerate.utils import patch_environment
+
     if not torch.distributed.is_initialized():
         backend = "nccl" if device.type == "cuda" else "gloo"
         torch.distributed.init_process_group(
