@@ -60,7 +60,8 @@ def _bench(program: str, model: Path, flags: list[str], work: Record, log: Path)
     trials = []
     for rows in work["rows"]:  # each with a cache of its own size, since spare room costs time
         prompt, new, threads = work["prompt_tokens"], work["new_tokens"], work["threads"]
-        sizes = ["-npp", prompt, "-ntg", new, "-npl", rows, "-c", rows * (prompt + new + 1)]
+        context = rows * max(prompt + new + 1, 32)  # its warm-up must fit too
+        sizes = ["-npp", prompt, "-ntg", new, "-npl", rows, "-c", context]
         options = [*sizes, "-pps", "-t", threads, "-tb", threads, "--output-format", "jsonl", "--offline"]
         with watched([program, "-m", str(model), *map(str, options), *flags], log, threads) as child:
             child.process.wait()

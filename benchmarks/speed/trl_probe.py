@@ -82,16 +82,22 @@ def search(basics: Record, rows: int, update: Trial, sampling: Trial) -> Record:
             best = best | change
         return is_better
 
+    def sample(tuning: Record) -> float:
+        return sampling(tuning | {"micro_batch": UNTUNED["micro_batch"]})  # which plays no part in it
+
+    def step(tuning: Record) -> float:
+        return rows * update(tuning) + sample(tuning)
+
     helps(update, our_allocator=True)
     if basics["gflops"]["bf16"] > basics["gflops"]["fp32"]:
         helps(update, precision="mixed")
         helps(update, precision="bf16")
-    helps(update, attention="eager")
+    helps(step, attention="eager")
     size = 4
     while size <= rows and helps(update, micro_batch=size):
         size *= 2
     if size == 4:
         helps(update, micro_batch=1)
-    helps(sampling, cache="static")
-    helps(sampling, cache="paged")
+    helps(sample, cache="static")
+    helps(sample, cache="paged")
     return best
