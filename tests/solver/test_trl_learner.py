@@ -113,6 +113,8 @@ def test_two_steps_equal_the_packed_learners(folders, architecture, settings):
     for _ in range(2):
         metrics, expected = step(ours, groups), step(packed, groups)
         assert metrics.pop("entropy") > 0
+        for name in ("tokens_read", "tokens_predicted", "tokens_replayed"):  # the packed pass's own work
+            expected.pop(name, None)
         assert metrics == pytest.approx(expected, rel=2e-3, abs=1e-4)
     assert relative_error(moments(ours), moments(packed)) < 2e-3
     assert relative_error(change(ours.weights(), start), change(packed.weights(), start)) < 0.02
