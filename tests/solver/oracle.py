@@ -8,7 +8,7 @@ from common.bus.messages import CodeTask, Proposal
 from common.config.solver import SolverConfig
 from services.solver.language.learner import GrpoLearner
 from services.solver.language.network import Example
-from services.solver.language.policy import load_policy
+from services.solver.language.policy import add_adapter, load_policy
 from services.solver.protocols import Attempt, Scored
 
 CPU = torch.device("cpu")
@@ -51,6 +51,30 @@ def random_groups(seed=0, groups=3, size=5, longest=30):
             completions.append(completions[0][: draw.randint(0, 3)] + tokens(1, longest))
         result.append([Example(prompt, completion) for completion in completions[-size:]])
     return result
+
+
+def adapt(model):
+    add_adapter(model, rank=4)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.02)
+    return model.eval()
+
+
+def compare(model, kind, examples, dtype=torch.float32, recompute=False, device="cpu"):
+    """The largest error in a log-probability, and the relative error of the gradient."""
+    expected = lone_log_probabilities(model, examples, 0.7)
+    weights = torch.randn(len(expected), generator=torch.Generator().manual_seed(0))
+    (expected * weights).sum().backward()
+    expected_gradients = take_gradients(model)
+    actual = kind(model.to(device), dtype).log_probabilities(examples, 0.7, recompute).cpu()
+    (actual * weights).sum().backward()
+    gradients = {name: gradient.cpu() for name, gradient in take_gradients(model).items()}
+    return float((actual - expected).detach().abs().max()), relative_error(gradients, expected_gradients)
+
+
+def flat(groups):
+    return [example for group in groups for example in group]
 
 
 def proposal(prompt="Add.", **fields):

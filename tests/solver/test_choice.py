@@ -41,7 +41,9 @@ def test_the_coders_shape_is_that_of_its_published_config():
         "num_attention_heads": 14,
         "num_key_value_heads": 2,
     }
-    config = transformers.Qwen2Config(num_hidden_layers=24, tie_word_embeddings=True, **sizes)
+    config = transformers.Qwen2Config(
+        num_hidden_layers=24, tie_word_embeddings=True, dtype="bfloat16", **sizes
+    )
     with torch.device("meta"):
         assert read_shape(transformers.Qwen2ForCausalLM(config)) == choice.CODER_SHAPE
 

@@ -203,7 +203,7 @@ def test_a_gradient_that_is_not_finite_never_reaches_the_weights(folder):
     policy, learner = make_learner(folder)
     before = {name: weight.clone() for name, weight in learner.weights().items()}
     hook = policy.model.model.norm.weight.register_hook(lambda gradient: gradient * math.inf)
-    assert learn(policy, learner, batch())[0] == {"groups_trained": 0}
+    assert learn(policy, learner, batch())[0]["groups_trained"] == 0
     assert relative_error(learner.weights(), before) == 0
     hook.remove()
     assert learn(policy, learner, batch())[0]["groups_trained"] == 3

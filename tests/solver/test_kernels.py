@@ -49,9 +49,10 @@ def test_products_of_any_shape_and_layout_are_ten_times_as_exact_as_bf16():
         expected, packed = left.double() @ right.double().t(), (product.pack(left), product.pack(right))
         bound = 2.5e-3 * depth**0.5  # about eight standard deviations
         assert (product.multiply(*packed) - expected).abs().max() < bound
-        total = product.multiply(*packed, bias)
-        product.add_product(total, *packed)
-        assert (total - 2 * expected - bias).abs().max() < 2 * bound
+        weight = torch.empty(rows, columns)
+        weight.grad = product.multiply(*packed, bias)
+        product.add_gradient(weight, *packed)
+        assert (weight.grad - 2 * expected - bias).abs().max() < 2 * bound
     left, right = torch.randn(2, 100, 576)
     exact = left.double() @ right.double().t()
     in_bf16 = (left.bfloat16().float() @ right.bfloat16().float().t()).bfloat16()

@@ -11,36 +11,24 @@ from services.solver.fast.network import FastNetwork
 from services.solver.fast.tree import build_tree, split_by_nodes
 from services.solver.language.network import Example
 from services.solver.language.plain import PlainNetwork
-from services.solver.language.policy import add_adapter
-from tests.solver.oracle import lone_log_probabilities, random_groups, relative_error, take_gradients
+from services.solver.native.library import suits_processor
+from services.solver.native.network import NativeNetwork
+from tests.solver.oracle import adapt, compare, flat, random_groups
 from tests.tiny_models import PLAIN, TUNED, build_model
 
-PATHS = [(name, FastNetwork) for name in TUNED] + [(name, PlainNetwork) for name in ["gpt2", "llama", *PLAIN]]
+TUNED_PATHS = [(name, kind) for name in TUNED for kind in [FastNetwork, *[NativeNetwork] * suits_processor()]]
+PATHS = TUNED_PATHS + [(name, PlainNetwork) for name in ["gpt2", "llama", *PLAIN]]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
 
 
-def adapt(model):
-    add_adapter(model, rank=4)
-    for name, parameter in model.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(parameter, std=0.02)
-    return model.eval()
-
-
-def compare(model, kind, examples, dtype=torch.float32, recompute=False, device="cpu"):
-    """The largest error in a log-probability, and the relative error of the gradient."""
-    expected = lone_log_probabilities(model, examples, 0.7)
-    weights = torch.randn(len(expected), generator=torch.Generator().manual_seed(0))
-    (expected * weights).sum().backward()
-    expected_gradients = take_gradients(model)
-    actual = kind(model.to(device), dtype).log_probabilities(examples, 0.7, recompute).cpu()
-    (actual * weights).sum().backward()
-    gradients = {name: gradient.cpu() for name, gradient in take_gradients(model).items()}
-    return float((actual - expected).detach().abs().max()), relative_error(gradients, expected_gradients)
-
-
-def flat(groups):
-    return [example for group in groups for example in group]
+@pytest.fixture(autouse=True)
+def torch_operations_alone_unless_native(request, monkeypatch):
+    """As on a machine without the C kernels, which would otherwise take over some of each path's steps."""
+    given = getattr(request.node, "callspec", None)
+    if not given or given.params.get("kind") is not NativeNetwork:
+        monkeypatch.setattr("services.solver.native.library.load", lambda: None)
+    elif given.params.get("device", "cpu") != "cpu":
+        pytest.skip("The C kernels are for the CPU")
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -53,38 +41,41 @@ def test_log_probabilities_and_gradients_match_transformers(architecture, kind, 
     assert max(errors) < 2e-4
 
 
-@pytest.mark.parametrize("architecture", TUNED)
-def test_an_adapter_gets_the_gradients_that_peft_gives_it(architecture):
-    assert max(compare(adapt(build_model(architecture)), FastNetwork, flat(random_groups()))) < 2e-4
+@pytest.mark.parametrize(("architecture", "kind"), TUNED_PATHS)
+def test_an_adapter_gets_the_gradients_that_peft_gives_it(architecture, kind):
+    assert max(compare(adapt(build_model(architecture)), kind, flat(random_groups()))) < 2e-4
 
 
 @pytest.mark.parametrize("lora", [False, True])
-@pytest.mark.parametrize("architecture", TUNED)
-def test_bf16_is_about_as_close_to_fp32_as_transformers_own_bf16(architecture, lora):
+@pytest.mark.parametrize(("architecture", "kind"), TUNED_PATHS)
+def test_bf16_is_about_as_close_to_fp32_as_transformers_own_bf16(architecture, kind, lora):
     model = build_model(architecture).bfloat16().float()
     model = adapt(model) if lora else model
     ours, theirs = (
-        compare(model, kind, flat(random_groups()), torch.bfloat16) for kind in (FastNetwork, PlainNetwork)
+        compare(model, each, flat(random_groups()), torch.bfloat16) for each in (kind, PlainNetwork)
     )
     assert ours[1] < min(2 * theirs[1], 0.1)
     assert ours[0] < (0.5 if lora else 2 * theirs[0])  # a merged adapter moves every weight off bf16's grid
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_long_sequences_match_too(architecture):
+@pytest.mark.parametrize(
+    ("architecture", "kind"), [path for path in TUNED_PATHS if path[0] in ("llama", "gpt2")]
+)
+def test_long_sequences_match_too(architecture, kind):
     examples = flat(random_groups(seed=2, groups=2, longest=700))
     assert max(len(prompt + completion) for prompt, completion in examples) > 700
-    assert max(compare(build_model(architecture), FastNetwork, examples)) < 1e-3
+    assert max(compare(build_model(architecture), kind, examples)) < 1e-3
 
 
-def test_a_prompt_that_continues_another_example_is_packed_correctly():
+@pytest.mark.parametrize("kind", dict.fromkeys(kind for _, kind in TUNED_PATHS))
+def test_a_prompt_that_continues_another_example_is_packed_correctly(kind):
     examples = [
         Example((5,), (6, 7, 8)),
         Example((5, 6), (7, 9)),
         Example((5, 6, 7, 8), (1,)),
         Example((4,), (4,)),
     ]
-    assert max(compare(build_model("llama"), FastNetwork, examples)) < 2e-4
+    assert max(compare(build_model("llama"), kind, examples)) < 2e-4
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -136,6 +127,15 @@ def test_a_tree_holds_each_distinct_prefix_once_and_batches_keep_to_their_budget
     batches = split_by_nodes(sequences, budget=12)
     assert sorted(index for batch in batches for index in batch) == list(range(30))
     assert all(len(build_tree([sequences[i] for i in batch]).tokens) <= 12 for batch in batches)
+
+
+def test_a_batch_ends_between_two_groups_rather_than_read_a_prompt_twice():
+    groups = [
+        [(prompt,) * 10 + (answer,) * 5 for answer in range(4)] for prompt in (7, 8, 9)
+    ]  # 30 nodes each
+    assert split_by_nodes(flat(groups), budget=50) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+    assert [len(batch) for batch in split_by_nodes(flat(groups), budget=89)] == [8, 4]
+    assert [len(batch) for batch in split_by_nodes(flat(groups), budget=90)] == [12]
 
 
 def test_rounding_to_bf16_keeps_a_change_smaller_than_its_grid_and_leaves_unchanged_weights_alone():

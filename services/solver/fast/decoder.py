@@ -19,6 +19,8 @@ from services.solver.fast.projection import Projection
 
 # layer, queries [tokens, heads, width], keys and values [tokens, kv heads, width] -> [tokens, heads * width]
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+# the name of one of a block's projections, that projection, and its input -> its output
+Project = Callable[[str, Projection, Tensor], Tensor]
 _Fuse = Callable[[list[nn.Module]], Projection]
 
 
@@ -52,6 +54,10 @@ class Block:
     key_norm: nn.Module | None = None
 
 
+def _apply(_name: str, projection: Projection, x: Tensor) -> Tensor:
+    return projection(x)
+
+
 class Decoder:
     def __init__(self, model: Any, precision: torch.dtype) -> None:
         config, body = model.config, model.base_model
@@ -66,8 +72,8 @@ class Decoder:
         # The head gives tied weights a dense gradient anyway, to which the tokens' few rows are then added.
         is_tied = self._words.weight is model.get_output_embeddings().weight
         self._is_sparse = is_tied and self.device.type == "cpu"
-        self._is_gpt2 = config.model_type == "gpt2"
-        if self._is_gpt2:
+        self.is_gpt2 = config.model_type == "gpt2"
+        if self.is_gpt2:
             self.blocks = [_gpt2_block(layer, fuse) for layer in body.h]
             self._positions, self._final_norm = body.wpe, body.ln_f
         else:
@@ -81,36 +87,49 @@ class Decoder:
 
     def forward(self, tokens: Tensor, positions: Tensor, attend: Attend, recompute: bool = False) -> Tensor:
         """What the head reads, [tokens, hidden]. The residual stream is fp32 in any precision."""
-        x = F.embedding(tokens, self._words.weight, self._words.padding_idx, sparse=self._is_sparse).float()
-        rotation = None
-        if self._is_gpt2:
-            x = x + self._positions(positions)
-        else:
-            cos, sin = (part[0, :, None, : self.width // 2] for part in self._positions(x, positions[None]))
-            rotation = cos.contiguous(), sin.contiguous()  # [tokens, 1, width / 2]
+        x, rotation = self.embed(tokens, positions)
         for layer in range(len(self.blocks)):
             if recompute:
-                x = checkpoint(self._block, layer, x, rotation, attend, use_reentrant=False)
+                x = checkpoint(self.block, layer, x, rotation, attend, use_reentrant=False)
             else:
-                x = self._block(layer, x, rotation, attend)
+                x = self.block(layer, x, rotation, attend)
+        return self.finish(x)
+
+    def embed(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The residual stream, and for rotary positions their cos and sin, [tokens, 1, width / 2]."""
+        x = F.embedding(tokens, self._words.weight, self._words.padding_idx, sparse=self._is_sparse).float()
+        if self.is_gpt2:
+            return x + self._positions(positions), ()
+        angles = self._positions(x, positions[None])
+        return x, tuple(part[0, :, None, : self.width // 2].contiguous() for part in angles)
+
+    def finish(self, x: Tensor) -> Tensor:
         return _normalize(self._final_norm, x, self.dtype)
 
-    def _block(self, layer: int, x: Tensor, rotation: tuple[Tensor, Tensor] | None, attend: Attend) -> Tensor:
+    def block(
+        self, layer: int, x: Tensor, rotation: tuple[Tensor, ...], attend: Attend, project: Project = _apply
+    ) -> Tensor:
         block = self.blocks[layer]
-        qkv = block.qkv(_normalize(block.attention_norm, x, self.dtype)).view(len(x), -1, self.width)
-        qk, values = qkv.split([self.heads + self.kv_heads, self.kv_heads], 1)
+        qkv = project("qkv", block.qkv, _normalize(block.attention_norm, x, self.dtype))
+        mixed = attend(layer, *self.split_heads(layer, qkv, rotation))
+        x = x + project("out", block.out, mixed.to(self.dtype))
+        inner = project("up", block.up, _normalize(block.mlp_norm, x, self.dtype))
+        inner = F.gelu(inner, approximate="tanh") if self.is_gpt2 else pointwise.gate(inner)
+        return x + project("down", block.down, inner)
+
+    def split_heads(
+        self, layer: int, qkv: Tensor, rotation: tuple[Tensor, ...]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        block, sizes = self.blocks[layer], [self.heads, self.kv_heads]
+        qk, values = qkv.view(len(qkv), -1, self.width).split([sum(sizes), self.kv_heads], 1)
         qk = qk.float()
         if block.query_norm and block.key_norm:
-            parts = zip(
-                (block.query_norm, block.key_norm), qk.split([self.heads, self.kv_heads], 1), strict=True
-            )
+            parts = zip((block.query_norm, block.key_norm), qk.split(sizes, 1), strict=True)
             qk = torch.cat([_normalize(norm, part, torch.float32) for norm, part in parts], 1)
         if rotation:
             qk = pointwise.rotate(qk, *rotation)
-        queries, keys = qk.split([self.heads, self.kv_heads], 1)
-        x = x + block.out(attend(layer, queries, keys, values).to(self.dtype))
-        inner = block.up(_normalize(block.mlp_norm, x, self.dtype))
-        return x + block.down(F.gelu(inner, approximate="tanh") if self._is_gpt2 else pointwise.gate(inner))
+        queries, keys = qk.split(sizes, 1)
+        return queries, keys, values
 
 
 def _normalize(norm: Any, x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -24,7 +24,7 @@ def chosen_log_probabilities(
 
 def _exponentiate(logits: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     tops, sums = [], []
-    for piece in logits.split(max(8, _CPU_ELEMENTS // logits.shape[1]) if logits.is_cpu else 1024):
+    for piece in logits.split(max(8, _CPU_ELEMENTS // logits.shape[1]) if logits.is_cpu else 256):
         tops.append(piece.amax(-1, keepdim=True).float())
         weights = (piece - tops[-1]).div_(temperature).exp_()
         sums.append(weights.sum(-1))

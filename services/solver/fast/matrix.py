@@ -29,15 +29,15 @@ class FloatMatrix:
 class Int16Matrix:
     def __init__(self, needs_backward: bool) -> None:
         self._needs_backward = needs_backward
-        self._packed: list[product.Packed] = []  # the matrix, and its transpose
+        self.packed: list[product.Packed] = []  # the matrix, and its transpose
 
     def load(self, parts: Sequence[Tensor]) -> None:
         whole = torch.cat(list(parts)) if len(parts) > 1 else parts[0]
         sides = [whole, whole.t()] if self._needs_backward else [whole]
-        self._packed = list(map(product.pack, sides, self._packed or [None, None]))
+        self.packed = list(map(product.pack, sides, self.packed or [None, None]))
 
     def forward(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        return product.multiply(product.pack(x), self._packed[0], bias)
+        return product.multiply(product.pack(x), self.packed[0], bias)
 
     def backward(self, grad: Tensor) -> Tensor:
-        return product.multiply(product.pack(grad), self._packed[1])
+        return product.multiply(product.pack(grad), self.packed[1])

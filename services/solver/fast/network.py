@@ -1,5 +1,6 @@
 """The tuned path behind the `Network` protocol."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,27 +10,37 @@ from torch import Tensor
 from services.solver.fast.decoder import Decoder
 from services.solver.fast.decoding import SharedPrefixDecoding
 from services.solver.fast.logits import chosen_log_probabilities
-from services.solver.fast.tree import build_tree, split_by_nodes
-from services.solver.fast.tree_attention import TreeAttention
+from services.solver.fast.static_decoding import StaticDecoder
+from services.solver.fast.tree import Tree, build_tree, split_by_nodes
+from services.solver.fast.tree_attention import TreeAttention, upload
 from services.solver.language.network import Decoding, Example, Ids
-from services.solver.native.attention import NativeTreeAttention, suits
-from services.solver.native.decoding import PagedDecoding
 
 
 class FastNetwork:
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
-        self._decoder = Decoder(model, dtype)
-        self._is_native = suits(self._decoder)
+    def __init__(self, model: Any, precision: torch.dtype) -> None:
+        self._decoder = Decoder(model, precision)
+        self.work: Counter[str] = Counter()
+        self.keep_cache(0)
 
-    def begin(self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int) -> Decoding:
-        kind = PagedDecoding if self._is_native else SharedPrefixDecoding
-        return kind(self._decoder, prompts, max_rows, max_new_tokens)
+    def keep_cache(self, cached_tokens: int) -> None:
+        """On CUDA, let the cache and its graphs outlast a step, within this limit of the memory plan."""
+        self._static = StaticDecoder(self._decoder, cached_tokens)
+
+    def remember(self, tokens: int) -> None:
+        """It keeps nothing from sampling."""
+
+    def begin(
+        self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int, for_update: bool = False
+    ) -> Decoding:
+        if self._decoder.device.type == "cuda":
+            return self._static.begin(prompts, max_rows, max_new_tokens)
+        return SharedPrefixDecoding(self._decoder, prompts, max_rows, max_new_tokens)
 
     def split(self, examples: Sequence[Example], token_budget: int) -> list[list[int]]:
         return split_by_nodes(_inputs(examples), token_budget)
 
     def log_probabilities(self, examples: Sequence[Example], temperature: float, recompute: bool) -> Tensor:
-        decoder = self._decoder
+        device = self._decoder.device
         tree = build_tree(_inputs(examples))
         row_of_node: dict[int, int] = {}  # only nodes that predict a completion token get logits
         choices: dict[tuple[int, int], int] = {}
@@ -39,16 +50,23 @@ class FastNetwork:
                 row = row_of_node.setdefault(node, len(row_of_node))
                 order.append(choices.setdefault((row, token), len(choices)))
         nodes = [*row_of_node, *[0] * (-len(row_of_node) % 32)]  # few shapes, so few compiled kernels
-        rows, tokens = torch.tensor(list(choices), device=decoder.device).t()
+        rows, tokens = upload(list(choices), device).t()
 
-        attention = (NativeTreeAttention if self._is_native else TreeAttention)(tree, decoder)
-        hidden = decoder.forward(attention.tokens, attention.positions, attention, recompute)
-        return chosen_log_probabilities(hidden[nodes], decoder.head, rows, tokens, temperature)[order]
+        self.work.update(tokens_read=len(tree.tokens), tokens_predicted=len(row_of_node))
+        hidden = self._read(tree, recompute).index_select(0, upload(nodes, device))
+        return self._choose(hidden, rows, tokens, temperature).index_select(0, upload(order, device))
 
     def refresh(self) -> None:
         for projection in self._decoder.projections():
             if projection.trained:
                 projection.refresh()
+
+    def _read(self, tree: Tree, recompute: bool) -> Tensor:
+        attention = TreeAttention(tree, self._decoder)
+        return self._decoder.forward(attention.tokens, attention.positions, attention, recompute)
+
+    def _choose(self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+        return chosen_log_probabilities(hidden, self._decoder.head, rows, tokens, temperature)
 
 
 def _inputs(examples: Sequence[Example]) -> list[Ids]:

@@ -4,7 +4,7 @@ The model's own fp32 parameters stay the truth and receive the gradients. The fu
 is made once for each update, with any LoRA adapter merged in, so that an adapter costs nothing to sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,14 +40,13 @@ class Projection:
         for layer in layers:
             self._parts.append(_read_layer(layer, self._parts[-1].rows.stop if self._parts else 0))
         first = self._parts[0]
-        shape = (self._parts[-1].rows.stop, first.weight.shape[0 if first.transposed else 1])
+        self.shape = shape = (self._parts[-1].rows.stop, first.weight.shape[0 if first.transposed else 1])
         device, self._is_int16 = first.weight.device, precision == torch.int16
-        self._matrix = (
-            Int16Matrix(needs_backward) if self._is_int16 else FloatMatrix(shape, precision, device)
-        )
-        self._bias = None
+        self.matrix = Int16Matrix(needs_backward) if self._is_int16 else FloatMatrix(shape, precision, device)
+        self.bias = None
         if first.bias is not None:
-            self._bias = torch.empty(shape[0], dtype=kernels.activation_dtype(precision), device=device)
+            self.bias = torch.empty(shape[0], dtype=kernels.activation_dtype(precision), device=device)
+        self.weight = first.weight  # the model's own, of the first layer
         self.trained = [
             tensor
             for part in self._parts
@@ -58,18 +57,22 @@ class Projection:
 
     @torch.no_grad()
     def refresh(self) -> None:
-        self._matrix.load([part.merged() for part in self._parts])
-        if self._bias is not None:
-            self._bias.copy_(torch.cat([part.bias for part in self._parts if part.bias is not None]))
+        self.matrix.load([part.merged() for part in self._parts])
+        if self.bias is not None:
+            self.bias.copy_(torch.cat([part.bias for part in self._parts if part.bias is not None]))
 
     def __call__(self, x: Tensor) -> Tensor:
         if torch.is_grad_enabled():
-            return _Project.apply(x, self, *self.trained)
-        return self._matrix.forward(x, self._bias)
+            return self.replay(x, lambda: self(x))
+        return self.matrix.forward(x, self.bias)
+
+    def replay(self, x: Tensor, result: Callable[[], Tensor]) -> Tensor:
+        """`result()`, which autograd takes for the product with x."""
+        return _Project.apply(x, self, result, *self.trained)
 
     def backward(self, x: Tensor, grad: Tensor) -> tuple[Tensor | None, ...]:
         """From x [tokens, in] and the output's gradient, the gradients of x and of `trained`."""
-        x_grad = self._matrix.backward(grad)
+        x_grad = self.matrix.backward(grad)
         if not self.trained:
             return (x_grad,)
         if self._parts[0].adapter:
@@ -85,15 +88,10 @@ class Projection:
         if not self._is_int16:
             whole = kernels.outer_sum(grad, x)  # [out, in]
             return [whole[part.rows].t() if part.transposed else whole[part.rows] for part in self._parts]
-        # Summed straight into `.grad`: through autograd it would take three more trips to memory.
         inputs = product.pack(x.t())
         for part in self._parts:
             outputs = product.pack(grad[:, part.rows].t())
-            sides = (inputs, outputs) if part.transposed else (outputs, inputs)
-            if part.weight.grad is None:
-                part.weight.grad = product.multiply(*sides)
-            else:
-                product.add_product(part.weight.grad, *sides)
+            product.add_gradient(part.weight, *((inputs, outputs) if part.transposed else (outputs, inputs)))
         return [None] * len(self._parts)
 
     def _adapter_gradients(self, x: Tensor, grad: Tensor) -> list[Tensor]:
@@ -112,15 +110,17 @@ class Projection:
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, projection: Projection, *_trained: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, projection: Projection, result: Callable[[], Tensor], *_: Tensor
+    ) -> Tensor:
         ctx.save_for_backward(x)
         ctx.projection = projection
-        return projection(x)
+        return result()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x_grad, *gradients = ctx.projection.backward(ctx.saved_tensors[0], grad.contiguous())
-        return x_grad, None, *gradients
+        return x_grad, None, None, *gradients
 
 
 def _read_layer(layer: Any, first_row: int) -> _Part:

@@ -40,19 +40,25 @@ def build_tree(sequences: Sequence[Ids]) -> Tree:
 
 
 def split_by_nodes(sequences: Sequence[Ids], budget: int) -> list[list[int]]:
-    """Indices in batches whose trees have at most `budget` nodes, unless one sequence alone has more."""
-    batches: list[list[int]] = []
-    previous: Ids = ()
-    nodes = 0
-    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
-        sequence = sequences[index]
-        added = len(sequence) - _shared_length(previous, sequence)
-        if not batches or (added and nodes + added > budget):
-            batches.append([])
-            nodes, added = 0, len(sequence)
-        batches[-1].append(index)
-        nodes += added
-        previous = sequence
+    """Indices in batches whose trees have at most `budget` nodes, unless one sequence alone has more.
+
+    What two neighbours share is read twice if a cut parts them, so a batch may end as early as half full.
+    """
+    order = sorted(range(len(sequences)), key=sequences.__getitem__)
+    ordered = [sequences[index] for index in order]
+    shared = [_shared_length(*pair) for pair in zip([(), *ordered], ordered, strict=False)] + [-1]
+    batches, start = [], 0
+    while start < len(order):
+        end, nodes, cuts = start + 1, len(ordered[start]), []
+        while end < len(order):
+            added = len(ordered[end]) - shared[end]
+            if added and nodes + added > budget:
+                break
+            cuts += [end] if 2 * nodes >= budget else []
+            end, nodes = end + 1, nodes + added
+        end = min(reversed([*cuts, end]), key=shared.__getitem__)
+        batches.append(order[start:end])
+        start = end
     return batches
 
 

@@ -48,6 +48,8 @@ def choose_device(name: str) -> torch.device:
         raise BadInput(
             f"solver.device is {name}, but torch finds no such device. Try `waggle doctor`, or `auto`."
         )
+    if device.type == "cuda" and device.index is not None:  # torch's questions go to the current device
+        torch.cuda.set_device(device)
     return device
 
 

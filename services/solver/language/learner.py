@@ -49,8 +49,17 @@ class GrpoLearner:
         self._optimizer = torch.optim.AdamW(
             self._parameters.values(), lr=learning_rate(config), betas=BETAS, weight_decay=0.0, fused=True
         )
+        policy.network.remember(policy.limits.remembered_tokens)
 
     def learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
+        network = self._policy.network
+        network.work.clear()
+        try:
+            return self._learn(groups, on_progress) | dict(network.work)
+        finally:  # after a step without an update, the records would only take the next step's room
+            network.remember(self._policy.limits.remembered_tokens)
+
+    def _learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
         guided = [guide(group) for group in groups]
         batches, divisor, trained = self._prepare(
             [new or old for new, old in zip(guided, groups, strict=True)]

@@ -36,6 +36,7 @@ class Limits:
     prompt_tokens: int  # read together
     cached_tokens: int  # generated and held together
     stored_tokens: int  # in a backward pass; beyond this, activations are recomputed instead of stored
+    remembered_tokens: int = 0  # sampled with their activations kept, which spares the update a forward pass
 
 
 def held_dtype(stored: torch.dtype | None, precision: torch.dtype, lora_rank: int | None) -> torch.dtype:
@@ -72,6 +73,7 @@ def read_shape(model: Any) -> Shape:
 
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
+        torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
     if device.type == "mps":
         return min(
@@ -112,22 +114,27 @@ def plan_limits(shape: Shape, device: torch.device, dtype: torch.dtype, lora_ran
     cached = 2 * shape.layers * shape.kv_width * 4
     stored = shape.layers * _layer_bytes(shape, dtype) + _logit_bytes(shape, dtype)
     return Limits(
-        rows=128 if on_cpu else 1024,
+        rows=128 if on_cpu else max(16, min(1024, sampling // (56 * shape.vocabulary))),  # for the draws
         prompt_tokens=sampling // 2 // (cached + _layer_bytes(shape, dtype) // 2),
         cached_tokens=sampling * 3 // 4 // cached,
         stored_tokens=(min(spare // 2, 3 * GIB) if on_cpu else spare // 2) // stored,
+        remembered_tokens=min(spare // 4, 3 * GIB // 2) // (shape.layers * _record_bytes(shape)),
     )
 
 
 def _layer_bytes(shape: Shape, dtype: torch.dtype) -> int:
     """What one layer keeps of one token for the backward pass, with 256 keys in sight."""
-    if dtype == torch.int16:  # the kernels store no scores
-        return 4 * (6 * shape.hidden + 2 * shape.kv_width + 3 * shape.inner)
+    if dtype == torch.int16:  # its passes hold twice the budget's tokens, as records
+        return 2 * _record_bytes(shape)
     return 16 * shape.hidden + dtype.itemsize * (4 * shape.hidden + 4 * shape.inner + 256 * shape.heads)
 
 
+def _record_bytes(shape: Shape) -> int:
+    return 2 * (3 * shape.hidden + 2 * shape.kv_width + 2 * shape.inner)
+
+
 def _logit_bytes(shape: Shape, dtype: torch.dtype) -> int:
-    return shape.vocabulary * (6 if dtype == torch.int16 else dtype.itemsize)  # int16 packs a copy of fp32
+    return shape.vocabulary * dtype.itemsize * (2 if dtype == torch.int16 else 1)
 
 
 def is_out_of_memory(error: Exception) -> bool:

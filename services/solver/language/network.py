@@ -1,5 +1,6 @@
 """What the sampler and the learner need from a model. There is a tuned implementation and a plain one."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -23,7 +24,14 @@ class Decoding(Protocol):
 
 
 class Network(Protocol):
-    def begin(self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int) -> Decoding: ...
+    work: Counter[str]  # tokens that `log_probabilities` has read, predicted and replayed, by metric
+
+    def remember(self, tokens: int) -> None:
+        """From now on it may keep, of up to this many tokens decoded `for_update`, what an update needs."""
+
+    def begin(
+        self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int, for_update: bool = False
+    ) -> Decoding: ...
 
     def split(self, examples: Sequence[Example], token_budget: int) -> list[list[int]]:
         """The examples' indices, in batches of about `token_budget` tokens of work."""

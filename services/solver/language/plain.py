@@ -1,6 +1,7 @@
 """Any causal language model, through transformers' own forward pass."""
 
 import inspect
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ class PlainNetwork:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self.model = model
         self.accepts = set(inspect.signature(model.forward).parameters)
+        self.work: Counter[str] = Counter()
         self._dtype = dtype
         self._recompute = False
         # transformers' own checkpointing works only in training mode, which would turn dropout on.
@@ -38,7 +40,12 @@ class PlainNetwork:
         ids = pad_sequence([torch.tensor(row) for row in rows], True, -1, side).to(self.model.device)
         return ids.clamp(min=0), (ids >= 0).long()
 
-    def begin(self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int) -> "PlainDecoding":
+    def remember(self, tokens: int) -> None:
+        """It keeps nothing from sampling."""
+
+    def begin(
+        self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int, for_update: bool = False
+    ) -> "PlainDecoding":
         return PlainDecoding(self, prompts)
 
     def split(self, examples: Sequence[Example], token_budget: int) -> list[list[int]]:
@@ -54,6 +61,7 @@ class PlainNetwork:
         ids, mask = self.pad([prompt + completion for prompt, completion in examples], "right")
         self._recompute = recompute
         wanted = ids.shape[1] - min(len(prompt) for prompt, _ in examples) + 1
+        self.work.update(tokens_read=ids.numel(), tokens_predicted=len(ids) * wanted)
         logits = self.forward(
             input_ids=ids, attention_mask=mask, use_cache=False, logits_to_keep=wanted
         ).logits

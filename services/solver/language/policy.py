@@ -21,6 +21,8 @@ from services.solver.language.memory import (
 )
 from services.solver.language.network import Network
 from services.solver.language.plain import PlainNetwork
+from services.solver.native.attention import suits
+from services.solver.native.network import NativeNetwork
 from services.solver.protocols import Tensors
 
 
@@ -58,12 +60,20 @@ def load_policy(
     if lora_rank:
         add_adapter(model, lora_rank, seed)
     model.to(device).eval()  # dropout would make the learner's policy another one than the sampler's
-    network = FastNetwork(model, dtype) if is_covered(model.config) else PlainNetwork(model, dtype)
+    network = build_network(model, dtype)
     shape = read_shape(model)
     limits = plan_limits(shape, device, dtype, lora_rank)
-    if isinstance(network, PlainNetwork):  # it copies a prompt for each row, and keeps more of the logits
+    if isinstance(network, FastNetwork):
+        network.keep_cache(limits.cached_tokens)
+    else:  # it copies a prompt for each row, and keeps more of the logits
         limits = Limits(*(max(1, limit // 4) for limit in astuple(limits)))
     return Policy(model, tokenizer, network, device, _end_ids(model, tokenizer), shape.context, limits)
+
+
+def build_network(model: Any, dtype: torch.dtype) -> Network:
+    if not is_covered(model.config):
+        return PlainNetwork(model, dtype)
+    return (NativeNetwork if suits(model) else FastNetwork)(model, dtype)
 
 
 def load_model(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from common.errors import WaggleError
+from services.solver.fast.tree_attention import upload
 from services.solver.language.network import Ids, Network
 from services.solver.native import pointwise as native
 from services.solver.native.library import covers
@@ -42,7 +43,8 @@ def sample(
 ) -> Iterator[list[Branch]]:
     """After each token, the branches that it ended. Each request's add up to `count` rollouts."""
     longest = max(request.limit for request in requests)
-    decoding = network.begin([request.prompt for request in requests], len(requests) * count, longest)
+    prompts = [request.prompt for request in requests]
+    decoding = network.begin(prompts, len(requests) * count, longest, for_update=temperature > 0)
     branches = [Branch(index, count) for index in range(len(requests))]
     while branches:
         draws = _draw(decoding.logits, max(branch.rollouts for branch in branches), temperature, generator)
@@ -65,7 +67,7 @@ def _draw(logits: Tensor, count: int, temperature: float, generator: torch.Gener
         best, tokens = logits.max(-1, keepdim=True)
         drawn = tokens.where(best.isfinite(), -1).expand(-1, count).tolist()
     else:
-        uniforms = torch.rand(len(logits), count, generator=generator).to(logits.device)
+        uniforms = upload(torch.rand(len(logits), count, generator=generator), logits.device)
         drawn = (native.draw if covers(logits) else _invert)(logits, temperature, uniforms).tolist()
     if any(row[0] < 0 for row in drawn):
         raise WaggleError(

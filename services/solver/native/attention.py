@@ -14,9 +14,10 @@ from services.solver.native.pointwise import by_rows
 _LANES, _MOST_WIDTH, _MOST_PARTS = 16, 256, 8
 
 
-def suits(decoder: Decoder) -> bool:
-    fits = decoder.width % 8 == 0 and decoder.width <= _MOST_WIDTH
-    return decoder.device.type == "cpu" and fits and load() is not None
+def suits(model: Any) -> bool:
+    config = model.config
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return width % 8 == 0 and width <= _MOST_WIDTH and model.device.type == "cpu" and load() is not None
 
 
 class NativeTreeAttention:

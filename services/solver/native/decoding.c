@@ -1,5 +1,5 @@
 // Attention for one new token of each row, over keys and values that lie wherever the row's table says.
-#include "vectors.h"
+#include "kernels.h"
 
 enum { HEADS = 3, KEYS = 4 };  // of a tile, whose 12 sums nearly fill the registers
 

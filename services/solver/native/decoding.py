@@ -11,12 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from services.solver.fast.decoder import Decoder
+from services.solver.fast.decoder import Attend, Decoder
 from services.solver.fast.tree import build_tree
 from services.solver.language.network import Ids
 from services.solver.native.attention import NativeTreeAttention
 from services.solver.native.library import call
 from services.solver.native.pointwise import by_rows
+from services.solver.native.records import Records, padded
+from services.solver.native.replay import forward_keeping
+from services.solver.native.step import Step, covers_step
 
 _PAGE = 16  # tokens
 _SPARE = 8  # the kernel writes a vector past a row's last score
@@ -25,8 +28,11 @@ _SPARE = 8  # the kernel writes a vector past a row's last score
 class PagedDecoding:
     logits: Tensor
 
-    def __init__(self, decoder: Decoder, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int) -> None:
-        self._decoder, self._most = decoder, (max_rows, max_new_tokens)
+    def __init__(
+        self, decoder: Decoder, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int, kept: Records
+    ) -> None:
+        self._decoder, self._most, self._kept = decoder, (max_rows, max_new_tokens), kept
+        self._offsets = torch.tensor(kept.layout.offsets)
         tree = build_tree(prompts)
         attention = NativeTreeAttention(tree, decoder)
         self._pages_used = len(attention.tokens) // _PAGE
@@ -35,6 +41,7 @@ class PagedDecoding:
         self._layers = self._cache[0].unbind()
         self._page_of_row: list[int] = []  # the one being filled; it stays with the row's number
         self._written = 0
+        self._step = Step(decoder, max_rows) if covers_step(decoder) else None
 
         self._lengths = np.array([len(prompt) for prompt in prompts], np.int64)
         self._places = np.zeros((len(prompts), self._lengths.max() + max_new_tokens + _SPARE), np.int64)
@@ -47,7 +54,10 @@ class PagedDecoding:
                 self._cache[: self._pages_used, layer, side] = part.unflatten(0, (-1, _PAGE)).transpose(1, 2)
             return attention(layer, queries, keys, values)
 
-        hidden = decoder.forward(attention.tokens, attention.positions, attend)
+        records = kept.of_tree(tree, adding=True)
+        self._records = [records[path[-1]] for path in tree.paths]  # of each row's last token
+        size = len(attention.tokens)
+        hidden = self._forward(padded(records, size), attention.tokens, attention.positions, attend)
         self.logits = decoder.head(hidden[[path[-1] for path in tree.paths]])
 
     def advance(self, parents: Sequence[int], tokens: Sequence[int]) -> None:
@@ -61,22 +71,30 @@ class PagedDecoding:
         positions, self._places = self._lengths[list(parents)], self._places[list(parents)]
         self._places[np.arange(rows), positions] = self._place(np.array(self._page_of_row[:rows]), offset)
         self._lengths, self._written = positions + 1, self._written + 1
-        self._table = torch.from_numpy(self._places), torch.from_numpy(self._lengths)
-        hidden = self._decoder.forward(torch.tensor(tokens), torch.from_numpy(positions), self._attend)
-        self.logits = self._decoder.head(hidden)
+        table = torch.from_numpy(self._places), torch.from_numpy(self._lengths)
+        self._table = _PAGE * self._decoder.width, *table, *self._places.shape
+        decoder, inputs = self._decoder, (torch.tensor(tokens), torch.from_numpy(positions))
+        self._records = list(map(self._kept.add, (self._records[parent] for parent in parents), tokens))
+        records = torch.tensor(self._records)
+        if self._step:
+            x, rotation = decoder.embed(*inputs)
+            self._step.run(x, rotation, self._cache, *self._table, self._scratch, records, self._offsets)
+            self.logits = decoder.head(decoder.finish(x))
+        else:
+            self.logits = decoder.head(self._forward(records, *inputs, self._attend))
+
+    def _forward(self, records: Tensor, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        if records.any():
+            return forward_keeping(self._decoder, self._kept.layout, records, tokens, positions, attend)
+        return self._decoder.forward(tokens, positions, attend)
 
     def _place(self, pages: np.ndarray, offsets: np.ndarray | int) -> np.ndarray:
         return pages * self._cache.stride(0) + offsets * self._decoder.width
 
     def _attend(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         (rows, heads, width), kv_heads = queries.shape, self._decoder.kv_heads
-        queries, keys, values, out = (
-            by_rows(queries),
-            by_rows(keys),
-            by_rows(values),
-            torch.empty(rows, heads * width),
-        )
-        cache = self._layers[layer], _PAGE * width, *self._table, rows, self._places.shape[1]
+        queries, keys, values = map(by_rows, (queries, keys, values))
         inputs = queries, queries.stride(0), keys, keys.stride(0), values, values.stride(0)
-        call("attend_rows", *cache, kv_heads, heads // kv_heads, width, *inputs, self._scratch, out)
+        shape, out = (kv_heads, heads // kv_heads, width), torch.empty(rows, heads * width)
+        call("attend_rows", self._layers[layer], *self._table, *shape, *inputs, self._scratch, out)
         return out

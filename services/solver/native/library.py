@@ -5,7 +5,6 @@ import hashlib
 import os
 import platform
 import re
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,8 @@ from common.machine import cache_folder
 log = structlog.get_logger()
 
 _FOLDER = Path(__file__).parent
-_FLAGS = ("-O2", "-mavx2", "-mfma", "-fopenmp", "-fno-math-errno", "-fno-strict-aliasing", "-shared", "-fPIC")
+_FLAGS = ("-O2", "-mavx2", "-mfma", "-mf16c", "-fopenmp", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC")
+_LINKING = ("-shared", "-Wl,-Bsymbolic", "-lm")  # so that no other library's `gate` can stand in for ours
 _EXPORTED = re.compile(r"^(?:void|long) (\w+)\(([^)]*)\)", re.MULTILINE)
 _COMPILE_SECONDS = 300
 
@@ -57,7 +57,7 @@ def call(name: str, *arguments: Tensor | float | None) -> Any:
 
 
 def build() -> ctypes.CDLL:
-    command = [*shlex.split(os.environ.get("CC") or "gcc"), *_FLAGS]
+    command = [*(os.environ.get("CC", "").split() or ["gcc"]), *_FLAGS]
     sources = "\n".join(path.read_text() for path in sorted(_FOLDER.glob("*.[ch]")))
     digest = hashlib.sha256(repr((command, sources, platform.libc_ver())).encode()).hexdigest()
     library = _open(command, cache_folder() / f"kernels-{digest[:16]}.so")
@@ -96,7 +96,7 @@ def _open(command: list[str], kept: Path) -> ctypes.CDLL:
 
 
 def _compile(command: list[str], built: Path) -> None:
-    arguments = [*command, *map(str, sorted(_FOLDER.glob("*.c"))), "-o", str(built), "-lm"]
+    arguments = [*command, *map(str, sorted(_FOLDER.glob("*.c"))), "-o", str(built), *_LINKING]
     try:
         done = subprocess.run(arguments, capture_output=True, errors="replace", timeout=_COMPILE_SECONDS)
         lines = done.stderr.strip().splitlines() or ["it failed"]

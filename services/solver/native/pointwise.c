@@ -1,5 +1,5 @@
 // The steps between the matrix products, each in one pass over memory.
-#include "vectors.h"
+#include "kernels.h"
 
 #define EACH_ROW _Pragma("omp parallel for if (rows * width > PARALLEL_ELEMENTS)") for (long row = 0; row < rows; row++)
 #define EACH_VECTOR(count) for (long i = 0, left = (count); left > 0; i += 8, left -= 8)

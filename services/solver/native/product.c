@@ -5,7 +5,7 @@
 // exactly. A typical element keeps 11 or 12 bits, where bf16 keeps 8.
 //
 // A packed matrix is [blocks][panels] of 16 lines: their 16 scales, then [block / 2][16][2] integers.
-#include "vectors.h"
+#include "kernels.h"
 
 #ifndef MOST_BLOCK
 #define MOST_BLOCK 576
@@ -173,11 +173,15 @@ INLINE void multiply_tile(const Tile *tile, const int rows) {
             __m256i low = _mm256_loadu_si256((const __m256i *)(right + 64 * pair));
             __m256i high = _mm256_loadu_si256((const __m256i *)(right + 64 * pair + 32));
             UNROLLED for (int row = 0; row < rows; row++) {
-                __m256i x = _mm256_set1_epi32(*(const int32_t *)(left + 64 * pair + 4 * row));
-                sums[row][0] = _mm256_add_epi32(sums[row][0], _mm256_madd_epi16(x, low));
-                sums[row][1] = _mm256_add_epi32(sums[row][1], _mm256_madd_epi16(x, high));
-                // Keeps the compiler from regrouping the sums, for which it lacks the registers.
-                __asm__ volatile("" : "+x"(sums[row][0]), "+x"(sums[row][1]));
+                // Written out, because the compiler regroups intrinsics and then runs out of registers.
+                __asm__("vpbroadcastd %[x], %%ymm14\n"
+                        "vpmaddwd %[low], %%ymm14, %%ymm15\n"
+                        "vpmaddwd %[high], %%ymm14, %%ymm14\n"
+                        "vpaddd %%ymm15, %[first], %[first]\n"
+                        "vpaddd %%ymm14, %[second], %[second]"
+                        : [first] "+x"(sums[row][0]), [second] "+x"(sums[row][1])
+                        : [x] "m"(*(const int32_t *)(left + 64 * pair + 4 * row)), [low] "x"(low), [high] "x"(high)
+                        : "xmm14", "xmm15");
             }
         }
     }

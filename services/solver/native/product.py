@@ -29,15 +29,20 @@ def pack(matrix: Tensor, reuse: Packed | None = None) -> Packed:
     return reuse
 
 
-def multiply(left: Packed, right: Packed, bias: Tensor | None = None) -> Tensor:
+def multiply(left: Packed, right: Packed, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """`left` times the transpose of `right`."""
-    assert left.depth == right.depth and (bias is None or _is_dense(bias, right.lines))
-    out = torch.empty(left.lines, right.lines)
+    out = torch.empty(left.lines, right.lines) if out is None else out
+    assert left.depth == right.depth and _is_dense(out, left.lines, right.lines)
+    assert bias is None or _is_dense(bias, right.lines)
     call("multiply", left.data, right.data, left.lines, right.lines, left.depth, bias, 0, out)
     return out
 
 
-def add_product(total: Tensor, left: Packed, right: Packed) -> None:
+def add_gradient(weight: Tensor, left: Packed, right: Packed) -> None:
+    """Sums the product straight into `weight.grad`: autograd would make three more trips to memory."""
+    if (total := weight.grad) is None:
+        weight.grad = multiply(left, right)
+        return
     assert left.depth == right.depth and _is_dense(total, left.lines, right.lines)
     call("multiply", left.data, right.data, left.lines, right.lines, left.depth, total, right.lines, total)
 

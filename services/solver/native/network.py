@@ -1,0 +1,55 @@
+"""The tuned path on the C kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from services.solver.fast.network import FastNetwork
+from services.solver.fast.tree import Tree
+from services.solver.language.network import Decoding, Example, Ids
+from services.solver.native.attention import NativeTreeAttention
+from services.solver.native.decoding import PagedDecoding
+from services.solver.native.logits import chosen_log_probabilities
+from services.solver.native.records import Layout, Records
+from services.solver.native.replay import Replay
+
+
+class NativeNetwork(FastNetwork):
+    def __init__(self, model: Any, precision: torch.dtype) -> None:
+        super().__init__(model, precision)
+        # fp32 promises more digits than a record keeps, and bf16 stores no more than a record as it is.
+        self._replays = precision == torch.int16
+        self._layout = Layout(self._decoder)
+        self.remember(0)
+
+    def remember(self, tokens: int) -> None:
+        self._kept = Records(self._layout, tokens if self._replays else 0)
+
+    def begin(
+        self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int, for_update: bool = False
+    ) -> Decoding:
+        kept = self._kept if for_update else Records(self._layout, 0)
+        return PagedDecoding(self._decoder, prompts, max_rows, max_new_tokens, kept)
+
+    def split(self, examples: Sequence[Example], token_budget: int) -> list[list[int]]:
+        """Records take under half the memory, and each batch that is saved is a prompt not read twice."""
+        return super().split(examples, token_budget * (2 if self._replays else 1))
+
+    def refresh(self) -> None:
+        super().refresh()
+        self.remember(self._kept.capacity)
+
+    def _read(self, tree: Tree, recompute: bool) -> Tensor:
+        if self._replays and torch.is_grad_enabled() and not recompute:
+            replay = Replay(self._decoder, self._kept, tree)
+            self.work["tokens_replayed"] += len(tree.tokens) - len(replay.missing)
+            return replay.forward()
+        attention = NativeTreeAttention(tree, self._decoder)
+        return self._decoder.forward(attention.tokens, attention.positions, attention, recompute)
+
+    def _choose(self, hidden: Tensor, rows: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+        if self._decoder.precision != torch.int16:
+            return super()._choose(hidden, rows, tokens, temperature)
+        return chosen_log_probabilities(hidden, self._decoder.head, rows, tokens, temperature)
