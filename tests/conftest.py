@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import time
@@ -6,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from services.node.broker_binary import find_broker
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that it builds
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

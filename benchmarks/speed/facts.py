@@ -21,7 +21,7 @@ from services.solver.language.download import fetch_model
 from services.solver.language.prompts import CodeFormat
 
 CPU = torch.device("cpu")
-_PEAK_TRIALS = 3
+_PEAK_TRIALS = 10
 
 
 def model_folder(name: str) -> Path:

@@ -1,6 +1,6 @@
 """The arithmetic that a step needs: matrix products only, with no padding and nothing computed twice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.speed.results import Record
@@ -70,4 +70,8 @@ def step_flops(run: Record, step: Record) -> tuple[float, float]:
     sampled = step["tokens_generated"] * (predicted / useful if predicted else 1)
     sampling = tree_work(sum(lengths) - len(lengths) + sampled, sampled, prompt, completion)
     update = tree_work(read, predicted, prompt, completion)
-    return forward_flops(sizes, sampling), update_flops(sizes, update, solver["lora_rank"])
+    # The update takes these tokens' way through the blocks from the sampler.
+    replayed = (
+        forward_flops(sizes, replace(update, predicted=0)) * step.get("tokens_replayed", 0) / (read or 1)
+    )
+    return forward_flops(sizes, sampling), update_flops(sizes, update, solver["lora_rank"]) - replayed

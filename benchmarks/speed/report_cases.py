@@ -18,13 +18,15 @@ _MEANS = {
     "tokens_generated": "Tokens generated",
     "tokens_trained": "Tokens trained",
     "tokens_read": "Distinct tokens that the update needs",
+    "tokens_replayed": "  with the sampler's forward pass",
     "groups_trained": "Groups trained",
 }
 NOTES = """\
 Figures are means for a step, with the first step and any checkpoint between steps. Loading, and saving after
 the last step, are left out. TRL writes no checkpoints. Memory is the sum of each process's peak.
 FLOPs count shared prefixes once, no padding, and in as-used no flat groups, whatever a trainer computes.
-Shares of the peak are of the precision that the trainer computes in."""
+The update's leave out a forward pass that it takes from the sampler. A share of the peak is of the best
+matrix product in the trainer's own precision, of all that were timed after any run."""
 
 
 def mean(steps: Sequence[Record], key: str) -> float:
@@ -86,6 +88,8 @@ def _column(run: Record, count: int, peaks: dict[str, float]) -> dict[str, str]:
     )
     column["Bus, grading and checkpoints"] = f"{overhead / seconds:.1%}"
     column["  without checkpoints"] = f"{(overhead - saving) / (seconds - saving):.1%}"
+    if "last_saving_seconds" in run:
+        column["The checkpoint after the last step"] = f"{run['last_saving_seconds']:.2f} s"
     if "others_cpu_seconds" in run:  # grading overlaps sampling, so the wait does not show all its cost
         available = run["machine"]["threads"] * sum(step["seconds"] for step in run["steps"])
         column["CPU time taken by all but the solver"] = f"{run['others_cpu_seconds'] / available:.1%}"

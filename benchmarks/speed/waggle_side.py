@@ -79,7 +79,12 @@ def _run(config: Config, files: Path, keep_weights: bool) -> Record:
     wall = sum(step["seconds"] for step in steps)
     # A process's time vanishes with it, so the most that was seen counts.
     others = max(cpu for when, cpu in seen.others_cpu if when <= began + wall + POLL_SECONDS) - used
-    return {**described["facts"], "steps": steps, "peak_bytes": node.peak_bytes, "others_cpu_seconds": others}
+    costs = {
+        "peak_bytes": node.peak_bytes,
+        "others_cpu_seconds": others,
+        "last_saving_seconds": saves[len(steps)],
+    }
+    return {**described["facts"], "steps": steps, **costs}
 
 
 async def _watch(node: Watched, run_dir: Path, run: str) -> _Seen:

@@ -15,7 +15,7 @@ class SolverConfig(Section):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
     precision: Literal["auto", "bf16", "fp32", "int16"] = "auto"
-    """The precision of compute. Trained weights are always kept in fp32."""
+    """The precision of compute; `int16` is for x86-64 CPUs. Trained weights are always kept in fp32."""
     engine: Literal["auto", "torch", "vllm"] = "auto"
     """What samples the rollouts. `auto` is vLLM on CUDA when it is installed, or when a server is named."""
     learner: Literal["packed", "trl"] = "packed"
@@ -56,8 +56,9 @@ class SolverConfig(Section):
     """The most weight that a token gets for being likelier to the learner than to vLLM, which sampled it."""
     kl_weight: float = Field(0, ge=0)
     """The weight of the KL term towards the starting model, a second copy of which is then loaded."""
-    token_budget: int = Field(1024, ge=16)
-    """Tokens in one forward and backward pass. It bounds memory and does not change the update."""
+    token_budget: int | None = Field(None, ge=16)
+    """Tokens in one pass of the update, which bounds memory and changes no result. By default 1024, or as
+    memory allows up to 2048 in int16 and 8192 on CUDA."""
     validate_every: int = Field(20, ge=0)
     """Steps between validations, which also run at the start and the end; 0 turns them off."""
     validation_tasks: int = Field(160, ge=1, le=10000)
@@ -70,3 +71,7 @@ class SolverConfig(Section):
     """How long a group waits for its rewards before it counts as unscored."""
     vllm: VllmConfig = Field(default_factory=VllmConfig)
     trl: TrlConfig = Field(default_factory=TrlConfig)
+
+    @property
+    def least_token_budget(self) -> int:
+        return self.token_budget or 1024

@@ -1,4 +1,4 @@
-"""`waggle doctor`: checks this machine, and says how to fix what is wrong. It changes nothing."""
+"""`waggle doctor`: checks this machine, and says how to fix what is wrong. It touches no run."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from services.node.child import python_command
 from services.node.exits import explain_exit
 from services.node.wording import size
 
-# What the smallest default model needs: at the least, and to train every weight in comfort.
+# What a default run needs: at the least, and in comfort.
 MEMORY_BYTES = (2e9, 6e9)
 DISK_BYTES = (1e9, 2e9)
 TORCH_SECONDS = 180
@@ -69,7 +69,7 @@ def check_memory(available: int) -> Finding:
     return Finding(
         "warning" if available >= MEMORY_BYTES[0] else "problem",
         f"{fact} A default run can need {size(MEMORY_BYTES[1])}.",
-        "Close other programs, raise the container's limit, or train with --set solver.lora_rank=16.",
+        "Close other programs, raise the container's limit, or lower solver.token_budget.",
     )
 
 
@@ -85,7 +85,7 @@ def check_disk(run_dir: Path) -> Finding:
     return Finding(
         "warning" if free >= DISK_BYTES[0] else "problem",
         f"{fact} A default run's model and checkpoints can need {size(DISK_BYTES[1])}.",
-        "Free some space, choose another --run-dir, or train with --set solver.lora_rank=16.",
+        "Free some space, or choose another --run-dir.",
     )
 
 
@@ -115,6 +115,8 @@ def judge_torch(probe: dict[str, Any], has_nvidia_driver: bool) -> Finding:
         return Finding("ok", f"torch {probe['version']} trains on {probe['accelerator']}.")
     fact = f"torch {probe['version']} trains on the CPU, with {thread_budget(None)} threads."
     if not has_nvidia_driver:
+        if problem := probe.get("kernels_problem"):
+            return Finding("warning", f"{fact} Steps take about twice as long as they could.", problem)
         return Finding("ok", fact)
     if probe["cuda"]:
         fix = f"Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. The driver must support CUDA {probe['cuda']}."

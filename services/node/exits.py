@@ -8,7 +8,7 @@ from dataclasses import dataclass
 CRASH_LOOP = 10
 
 MEMORY_ADVICE = (
-    "Close other programs, or use less: a smaller --model, --set solver.lora_rank=16, "
+    "Close other programs, or use less: a smaller --model, LoRA in place of solver.lora_rank=0, "
     "or a lower solver.token_budget or solver.tasks_per_step."
 )
 _FROM_OUTSIDE = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)

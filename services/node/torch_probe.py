@@ -14,4 +14,16 @@ def main() -> None:
         device, accelerator = "mps", "Apple's GPU (MPS)"
     ones = torch.ones(8, 8, device=device)
     (ones @ ones).sum().item()  # fails if this build has no kernels for the device
-    print(json.dumps({"version": torch.__version__, "cuda": torch.version.cuda, "accelerator": accelerator}))
+    facts = {"version": torch.__version__, "cuda": torch.version.cuda, "accelerator": accelerator}
+    print(json.dumps(facts | {"kernels_problem": "" if accelerator else kernels_problem()}))
+
+
+def kernels_problem() -> str:
+    from services.solver.native import library
+
+    try:
+        if library.suits_processor():
+            library.build()
+    except library.Unavailable as reason:
+        return str(reason)
+    return ""

@@ -20,6 +20,7 @@ from services.solver.protocols import Actor, Learner
 log = structlog.get_logger()
 
 _SAVING_SHARE = 0.02
+_GUESSED_BYTES_A_SECOND = 5e8  # until a checkpoint has been timed
 
 
 def raise_epoch(part: Path) -> int:
@@ -56,7 +57,9 @@ class Ledger:
         self._next_save = 0.0
 
     def restore(self, actor: Actor, learner: Learner) -> None:
-        self._checkpoints.check_room(3 * sum(weight.nbytes for weight in learner.weights().values()))
+        size = 3 * sum(weight.nbytes for weight in learner.weights().values())
+        self._checkpoints.check_room(size)
+        self._next_save = time.monotonic() + size / _GUESSED_BYTES_A_SECOND / _SAVING_SHARE
         if self._last:
             learner.restore(self._last.load(WEIGHTS), self._last.load("learner"))
             actor.restore(self._last.load("actor"))

@@ -50,3 +50,11 @@ def test_a_step_without_an_update_needs_only_its_sampling():
     run = {"sizes": sizes, "settings": {"shared": {"solver": {"group_size": 1, "lora_rank": 0}}}}
     step = {"prompts": [{"tokens": 7}], "tokens_generated": 3}
     assert step_flops(run, step) == (2 * (9 * 1000 + 3 * 10), 0)
+
+
+def test_a_forward_pass_that_the_sampler_did_is_not_counted_again():
+    sizes = {"body": 1000, "head": 10, "attention": 0, "adapter": 0}
+    run = {"sizes": sizes, "settings": {"shared": {"solver": {"group_size": 1, "lora_rank": 0}}}}
+    step = {"prompts": [{"tokens": 7}], "tokens_generated": 3, "tokens_trained": 3}
+    step |= {"tokens_read": 9, "tokens_predicted": 3, "tokens_replayed": 8}
+    assert step_flops(run, step)[1] == 6 * (9 * 1000 + 3 * 10) - 2 * 8 * 1000

@@ -4,9 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from services.evaluator import isolation
 from services.node import doctor
+from services.solver.native.library import suits_processor
 
 
 def run_doctor(folder, **variables):
@@ -48,6 +50,14 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(cuda, fix):
     probe = {"version": "2.13.0", "cuda": cuda, "accelerator": ""}
     assert fix in doctor.judge_torch(probe, has_nvidia_driver=True).fix
     assert doctor.judge_torch(probe, has_nvidia_driver=False).state == "ok"
+
+
+def test_a_missing_compiler_is_pointed_out(monkeypatch):
+    if not suits_processor() or torch.cuda.is_available():
+        pytest.skip("The kernels are for x86-64 with AVX2")
+    monkeypatch.setenv("CC", "/no/such/compiler")
+    finding = doctor.check_torch()
+    assert finding.state == "warning" and "apt install gcc" in finding.fix
 
 
 @pytest.mark.parametrize(("in_force", "state"), [(("rlimits",), "warning"), ((), "problem")])

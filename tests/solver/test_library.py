@@ -23,7 +23,7 @@ def cache(tmp_path, monkeypatch):
     """An empty cache, and one small kernel in place of ours, which take seconds to compile."""
     (tmp_path / "source").mkdir()
     (tmp_path / "source" / "k.c").write_text(
-        "#include <omp.h>\nlong threads(long times, double more) { return times * omp_get_max_threads() + more; }"
+        "#include <omp.h>\nlong threads(long n, double more) { return n * omp_get_max_threads() + more; }"
     )
     monkeypatch.setattr(library, "_FOLDER", tmp_path / "source")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))

@@ -77,7 +77,7 @@ def choose_model(config: SolverConfig) -> str:
     """What `--model auto` means on this machine. It says why."""
     device = choose_device(config.device)
     dtype = choose_dtype(config.precision, device, tuned=True)
-    needed = least_bytes(CODER_SHAPE, device, dtype, config.lora_rank, config.token_budget)
+    needed = least_bytes(CODER_SHAPE, device, dtype, config.lora_rank, config.least_token_budget)
     gflops = measure_gflops(dtype) if device.type == "cpu" else 0
     name, reason = pick_model(device, gflops, free_memory(device), needed)
     if name == CODER_MODEL:
@@ -126,7 +126,8 @@ def place_model(name: str, config_folder: Path, config: SolverConfig, training: 
     def needs(lora_rank: int) -> int:
         reference = least_bytes(shape, device, dtype, None, 0) if training and config.kl_weight else 0
         return (
-            least_bytes(shape, device, dtype, lora_rank, config.token_budget if training else 0) + reference
+            least_bytes(shape, device, dtype, lora_rank, config.least_token_budget if training else 0)
+            + reference
         )
 
     if needs(config.lora_rank) > free:

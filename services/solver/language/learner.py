@@ -101,6 +101,12 @@ class GrpoLearner:
             parameter = self._parameters[name]
             self._optimizer.state[parameter][slot] = value.to(parameter.device, copy=True)
 
+    @property
+    def _token_budget(self) -> int:
+        limits = self._policy.limits
+        useful = min(limits.pass_tokens, limits.stored_tokens)
+        return self._config.token_budget or max(self._config.least_token_budget, useful)
+
     def _prepare(self, groups: Sequence[Scored]) -> tuple[list[_Batch], int, int]:
         """The batches, what the summed loss is divided by, and the number of groups in them."""
         config = self._config
@@ -127,7 +133,7 @@ class GrpoLearner:
             trained += len(examples) > before
         batches, device = [], self._policy.device
         differs = any(group.attempt.logps for group in groups)
-        for indices in self._policy.network.split(examples, config.token_budget):
+        for indices in self._policy.network.split(examples, self._token_budget):
             each = [advantages[index] for index in indices for _ in examples[index].completion]
             theirs = (
                 torch.tensor([p for i in indices for p in sampled[i]], device=device) if differs else None
@@ -142,7 +148,7 @@ class GrpoLearner:
                 network = self._reference.network
                 batch.reference_logps = network.log_probabilities(batch.examples, config.temperature, False)
         longest = max(len(prompt) + len(completion) for prompt, completion in batch.examples)
-        recompute = max(longest, config.token_budget) > self._policy.limits.stored_tokens
+        recompute = max(longest, self._token_budget) > self._policy.limits.stored_tokens
         logps = self._policy.network.log_probabilities(batch.examples, config.temperature, recompute)
         if batch.old_logps is None:  # the first pass sees the very weights that sampled
             batch.old_logps = logps.detach()

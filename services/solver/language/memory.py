@@ -37,6 +37,7 @@ class Limits:
     cached_tokens: int  # generated and held together
     stored_tokens: int  # in a backward pass; beyond this, activations are recomputed instead of stored
     remembered_tokens: int = 0  # sampled with their activations kept, which spares the update a forward pass
+    pass_tokens: int = 0  # beyond this, a larger pass of the update is no faster
 
 
 def held_dtype(stored: torch.dtype | None, precision: torch.dtype, lora_rank: int | None) -> torch.dtype:
@@ -100,7 +101,9 @@ def least_bytes(
     """What training needs when it recomputes activations. A `token_budget` of 0 means sampling alone."""
     needed = weight_bytes(shape, device, dtype, lora_rank) + _RUNTIME_BYTES
     if token_budget:
-        each = _layer_bytes(shape, dtype) + 4 * shape.layers * shape.hidden + _logit_bytes(shape, dtype)
+        each = (
+            _layer_bytes(shape, dtype) + 4 * shape.layers * shape.hidden + shape.vocabulary * dtype.itemsize
+        )
         needed += 12 * trained_parameters(shape, lora_rank) + token_budget * each  # gradient and two moments
     return needed
 
@@ -112,29 +115,27 @@ def plan_limits(shape: Shape, device: torch.device, dtype: torch.dtype, lora_ran
     # On a CPU larger batches are no faster, so they would only take memory from the user's other work.
     sampling = min(spare // 2, GIB) if on_cpu else spare // 2
     cached = 2 * shape.layers * shape.kv_width * 4
-    stored = shape.layers * _layer_bytes(shape, dtype) + _logit_bytes(shape, dtype)
+    stored = shape.layers * _layer_bytes(shape, dtype) + shape.vocabulary * dtype.itemsize
     return Limits(
         rows=128 if on_cpu else max(16, min(1024, sampling // (56 * shape.vocabulary))),  # for the draws
         prompt_tokens=sampling // 2 // (cached + _layer_bytes(shape, dtype) // 2),
         cached_tokens=sampling * 3 // 4 // cached,
         stored_tokens=(min(spare // 2, 3 * GIB) if on_cpu else spare // 2) // stored,
         remembered_tokens=min(spare // 4, 3 * GIB // 2) // (shape.layers * _record_bytes(shape)),
+        # Each pass reads a prompt again, and on a GPU a small one waits for its kernels to be launched.
+        pass_tokens=8192 if device.type == "cuda" else 2048 if dtype == torch.int16 else 1024,
     )
 
 
 def _layer_bytes(shape: Shape, dtype: torch.dtype) -> int:
     """What one layer keeps of one token for the backward pass, with 256 keys in sight."""
-    if dtype == torch.int16:  # its passes hold twice the budget's tokens, as records
-        return 2 * _record_bytes(shape)
+    if dtype == torch.int16:
+        return _record_bytes(shape)
     return 16 * shape.hidden + dtype.itemsize * (4 * shape.hidden + 4 * shape.inner + 256 * shape.heads)
 
 
 def _record_bytes(shape: Shape) -> int:
     return 2 * (3 * shape.hidden + 2 * shape.kv_width + 2 * shape.inner)
-
-
-def _logit_bytes(shape: Shape, dtype: torch.dtype) -> int:
-    return shape.vocabulary * dtype.itemsize * (2 if dtype == torch.int16 else 1)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from services.solver.fast.network import FastNetwork
 from services.solver.fast.tree import Tree
-from services.solver.language.network import Decoding, Example, Ids
+from services.solver.language.network import Decoding, Ids
 from services.solver.native.attention import NativeTreeAttention
 from services.solver.native.decoding import PagedDecoding
 from services.solver.native.logits import chosen_log_probabilities
@@ -32,10 +32,6 @@ class NativeNetwork(FastNetwork):
     ) -> Decoding:
         kept = self._kept if for_update else Records(self._layout, 0)
         return PagedDecoding(self._decoder, prompts, max_rows, max_new_tokens, kept)
-
-    def split(self, examples: Sequence[Example], token_budget: int) -> list[list[int]]:
-        """Records take under half the memory, and each batch that is saved is a prompt not read twice."""
-        return super().split(examples, token_budget * (2 if self._replays else 1))
 
     def refresh(self) -> None:
         super().refresh()

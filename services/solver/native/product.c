@@ -7,16 +7,8 @@
 // A packed matrix is [blocks][panels] of 16 lines: their 16 scales, then [block / 2][16][2] integers.
 #include "kernels.h"
 
-#ifndef MOST_BLOCK
-#define MOST_BLOCK 576
-#endif
-#ifndef TASK_DOWN
-#define TASK_DOWN 8
-#endif
-#ifndef TASK_ACROSS
-#define TASK_ACROSS 12
-#endif
-enum { LENGTH = 32000, PANEL = 16, STRIP = 8 * PANEL };
+enum { LENGTH = 32000, PANEL = 16, STRIP = 8 * PANEL, MOST_BLOCK = 576 };
+enum { TASK_DOWN = 8, TASK_ACROSS = 12 };  // panels of each side in one thread's task
 
 typedef struct { long panels, blocks, block, panel_bytes; } Layout;
 

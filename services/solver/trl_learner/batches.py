@@ -71,7 +71,7 @@ def make_batches(
                 rows.append(_Row(example, advantage, logps))
         trained += len(rows) > before
     batches = []
-    for part in _split(rows, config.token_budget):
+    for part in _split(rows, config.least_token_budget):
         size = sum(len(row.example.completion) for row in part) if by_tokens else len(part)
         inputs = {name: tensor.to(device) for name, tensor in _inputs(part).items()}
         batch = Batch([row.example for row in part], inputs, size / whole)

@@ -181,7 +181,8 @@ def _measure_room(policy: Policy, dtype: torch.dtype, config: SolverConfig, adap
     total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
     optimiser = 12 * trained_parameters(shape, config.lora_rank)
     training, sampling = (
-        least_bytes(shape, device, dtype, config.lora_rank, tokens) for tokens in (config.token_budget, 0)
+        least_bytes(shape, device, dtype, config.lora_rank, tokens)
+        for tokens in (config.least_token_budget, 0)
     )
     weights = shape.parameters * dtype.itemsize // config.vllm.tensor_parallel
     update = max(training - sampling - optimiser, 0 if adapts else weights)  # a copy is made to hand over
