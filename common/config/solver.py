@@ -58,7 +58,7 @@ class SolverConfig(Section):
     """The weight of the KL term towards the starting model, a second copy of which is then loaded."""
     token_budget: int | None = Field(None, ge=16)
     """Tokens in one pass of the update, which bounds memory and changes no result. By default 1024, or as
-    memory allows up to 2048 in int16 and 8192 on CUDA."""
+    memory allows up to 8192 on CUDA, and elsewhere 2048 in int16 or bf16."""
     validate_every: int = Field(20, ge=0)
     """Steps between validations, which also run at the start and the end; 0 turns them off."""
     validation_tasks: int = Field(160, ge=1, le=10000)

@@ -63,6 +63,21 @@ def test_an_update_from_the_samplers_records_matches_however_few_were_kept(archi
     assert_close(compare(model, lambda *_: network, [*examples, reference, Example((9, 9), (8, 8))]))
 
 
+@pytest.mark.parametrize("capacity", [10_000, 100])
+@pytest.mark.parametrize("architecture", TUNED)
+def test_in_bf16_records_are_about_as_close_as_transformers_own_bf16(architecture, capacity):
+    model = build_model(architecture).bfloat16().float()
+    network = NativeNetwork(model, torch.bfloat16)
+    network.remember(capacity)
+    examples = sampled(network)
+    ours, theirs = (
+        compare(model, lambda *_: network, examples),
+        compare(model, PlainNetwork, examples, torch.bfloat16),
+    )
+    assert ours[0] < 2 * theirs[0] and ours[1] < min(2 * theirs[1], 0.1)
+    assert network.work["tokens_replayed"] == min(capacity, network.work["tokens_read"])
+
+
 def test_records_of_older_weights_and_of_greedy_decoding_are_not_used():
     model = build_model("llama")
     network = NativeNetwork(model, torch.int16)
@@ -74,6 +89,25 @@ def test_records_of_older_weights_and_of_greedy_decoding_are_not_used():
     examples += sampled(network, temperature=0)
     assert_close(compare(model, lambda *_: network, examples))
     assert network.work["tokens_replayed"] == 0
+
+
+def test_the_records_memory_is_used_again_but_not_while_a_pass_needs_it():
+    model = build_model("llama")
+    network = NativeNetwork(model, torch.int16)
+    network.remember(10_000)
+    examples = sampled(network)
+
+    class Interrupted:
+        def log_probabilities(self, *arguments):
+            logps = network.log_probabilities(*arguments)
+            for temperature in (1.5, 2.0, 2.5):
+                network.remember(10_000)
+                sampled(network, temperature)
+            return logps
+
+    assert_close(compare(model, lambda *_: Interrupted(), examples))
+    network.remember(0)
+    assert len(network._layout.spare_chunks) == 2
 
 
 def test_huge_biases_and_outlying_channels_cost_no_accuracy():

@@ -82,7 +82,9 @@ def test_without_a_compiler_training_goes_on_in_torch_and_says_how_to_get_one(ca
     ],
 )
 def test_the_precision_follows_the_processor(monkeypatch, more, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "fma3": True} | more)
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: {"avx2": True, "fma3": True, "f16c": True} | more
+    )
     assert choose_dtype("auto", CPU, tuned=True) == expected
     assert choose_dtype("auto", CPU, tuned=False) == torch.float32
 

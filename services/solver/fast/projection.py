@@ -98,8 +98,10 @@ class Projection:
         adapters = [part.adapter for part in self._parts if part.adapter]
         down = torch.cat([down for down, _, _ in adapters]).to(x.dtype)  # [ranks, in]
         up = torch.block_diag(*(up * scale for _, up, scale in adapters)).to(x.dtype)  # [out, ranks]
-        down_grads = kernels.outer_sum(kernels.linear(grad, up.t()), x).chunk(len(adapters))
-        up_grads = kernels.outer_sum(kernels.linear(x, down), grad).chunk(len(adapters))  # [rank, out] each
+        linear = product.linear if self._is_int16 else kernels.linear
+        outer_sum = product.outer_sum if self._is_int16 else kernels.outer_sum
+        down_grads = outer_sum(linear(grad, up.t()), x).chunk(len(adapters))
+        up_grads = outer_sum(linear(x, down), grad).chunk(len(adapters))  # [rank, out] each
         gradients = []
         for part, (_, _, scale), down_grad, up_grad in zip(
             self._parts, adapters, down_grads, up_grads, strict=True

@@ -124,11 +124,13 @@ def place_model(name: str, config_folder: Path, config: SolverConfig, training: 
     shape, free = read_shape(skeleton), free_memory(device)
 
     def needs(lora_rank: int) -> int:
-        reference = least_bytes(shape, device, dtype, None, 0) if training and config.kl_weight else 0
-        return (
-            least_bytes(shape, device, dtype, lora_rank, config.least_token_budget if training else 0)
-            + reference
-        )
+        if not training:
+            return least_bytes(shape, device, dtype, lora_rank, 0)
+        needed = least_bytes(shape, device, dtype, lora_rank, config.least_token_budget)
+        updates_in = kernels.activation_dtype(dtype) if config.learner == "trl" else dtype
+        if lora_rank and updates_in != dtype:  # TRL has no int16, so it gets the frozen weights in fp32
+            needed += 4 * shape.parameters
+        return needed + (least_bytes(shape, device, updates_in, None, 0) if config.kl_weight else 0)
 
     if needs(config.lora_rank) > free:
         fix = "Choose a smaller model, or free some memory."

@@ -49,7 +49,7 @@ class GrpoLearner:
         self._optimizer = torch.optim.AdamW(
             self._parameters.values(), lr=learning_rate(config), betas=BETAS, weight_decay=0.0, fused=True
         )
-        policy.network.remember(policy.limits.remembered_tokens)
+        self._await_records()
 
     def learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
         network = self._policy.network
@@ -57,7 +57,7 @@ class GrpoLearner:
         try:
             return self._learn(groups, on_progress) | dict(network.work)
         finally:  # after a step without an update, the records would only take the next step's room
-            network.remember(self._policy.limits.remembered_tokens)
+            self._await_records()
 
     def _learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
         guided = [guide(group) for group in groups]
@@ -101,11 +101,17 @@ class GrpoLearner:
             parameter = self._parameters[name]
             self._optimizer.state[parameter][slot] = value.to(parameter.device, copy=True)
 
-    @property
+    def _most_stored(self) -> int:
+        return self._policy.limits.replayed_tokens or self._policy.limits.stored_tokens
+
     def _token_budget(self) -> int:
-        limits = self._policy.limits
-        useful = min(limits.pass_tokens, limits.stored_tokens)
+        useful = min(self._policy.limits.pass_tokens, self._most_stored())
         return self._config.token_budget or max(self._config.least_token_budget, useful)
+
+    def _await_records(self) -> None:
+        """Drop the sampler's records, and ask for the next step's unless its update will recompute anyway."""
+        fits = self._token_budget() <= self._most_stored()
+        self._policy.network.remember(self._policy.limits.remembered_tokens if fits else 0)
 
     def _prepare(self, groups: Sequence[Scored]) -> tuple[list[_Batch], int, int]:
         """The batches, what the summed loss is divided by, and the number of groups in them."""
@@ -133,7 +139,7 @@ class GrpoLearner:
             trained += len(examples) > before
         batches, device = [], self._policy.device
         differs = any(group.attempt.logps for group in groups)
-        for indices in self._policy.network.split(examples, self._token_budget):
+        for indices in self._policy.network.split(examples, self._token_budget()):
             each = [advantages[index] for index in indices for _ in examples[index].completion]
             theirs = (
                 torch.tensor([p for i in indices for p in sampled[i]], device=device) if differs else None
@@ -148,7 +154,7 @@ class GrpoLearner:
                 network = self._reference.network
                 batch.reference_logps = network.log_probabilities(batch.examples, config.temperature, False)
         longest = max(len(prompt) + len(completion) for prompt, completion in batch.examples)
-        recompute = max(longest, self._token_budget) > self._policy.limits.stored_tokens
+        recompute = max(longest, self._token_budget()) > self._most_stored()
         logps = self._policy.network.log_probabilities(batch.examples, config.temperature, recompute)
         if batch.old_logps is None:  # the first pass sees the very weights that sampled
             batch.old_logps = logps.detach()

@@ -12,6 +12,7 @@ import torch
 
 from common.errors import WaggleError
 from common.machine import available_memory
+from services.solver.fast.kernels import activation_dtype
 
 GIB = 2**30
 _RUNTIME_BYTES = GIB // 2
@@ -36,8 +37,10 @@ class Limits:
     prompt_tokens: int  # read together
     cached_tokens: int  # generated and held together
     stored_tokens: int  # in a backward pass; beyond this, activations are recomputed instead of stored
-    remembered_tokens: int = 0  # sampled with their activations kept, which spares the update a forward pass
     pass_tokens: int = 0  # beyond this, a larger pass of the update is no faster
+    # For a network that updates from records of the forward pass:
+    replayed_tokens: int = 0  # in place of `stored_tokens`
+    remembered_tokens: int = 0  # sampled with their records kept
 
 
 def held_dtype(stored: torch.dtype | None, precision: torch.dtype, lora_rank: int | None) -> torch.dtype:
@@ -108,30 +111,34 @@ def least_bytes(
     return needed
 
 
-def plan_limits(shape: Shape, device: torch.device, dtype: torch.dtype, lora_rank: int | None) -> Limits:
+def plan_limits(
+    shape: Shape, device: torch.device, dtype: torch.dtype, lora_rank: int | None, replays: bool = False
+) -> Limits:
     """Limits for a model that is loaded and has no optimiser state yet."""
     on_cpu = device.type == "cpu"
     spare = max(free_memory(device) - 12 * trained_parameters(shape, lora_rank), GIB // 2)
     # On a CPU larger batches are no faster, so they would only take memory from the user's other work.
     sampling = min(spare // 2, GIB) if on_cpu else spare // 2
     cached = 2 * shape.layers * shape.kv_width * 4
-    stored = shape.layers * _layer_bytes(shape, dtype) + shape.vocabulary * dtype.itemsize
+    update = min(spare // 2, 3 * GIB) if on_cpu else spare // 2
+    layer, record = _layer_bytes(shape, dtype), shape.layers * _record_bytes(shape)
+    logits = shape.vocabulary * activation_dtype(dtype).itemsize
     return Limits(
         rows=128 if on_cpu else max(16, min(1024, sampling // (56 * shape.vocabulary))),  # for the draws
-        prompt_tokens=sampling // 2 // (cached + _layer_bytes(shape, dtype) // 2),
+        prompt_tokens=sampling // 2 // (cached + layer // 2),
         cached_tokens=sampling * 3 // 4 // cached,
-        stored_tokens=(min(spare // 2, 3 * GIB) if on_cpu else spare // 2) // stored,
-        remembered_tokens=min(spare // 4, 3 * GIB // 2) // (shape.layers * _record_bytes(shape)),
+        stored_tokens=update // (shape.layers * layer + logits),
         # Each pass reads a prompt again, and on a GPU a small one waits for its kernels to be launched.
-        pass_tokens=8192 if device.type == "cuda" else 2048 if dtype == torch.int16 else 1024,
+        pass_tokens=8192 if device.type == "cuda" else 2048 if replays else 1024,
+        replayed_tokens=update // (record + 2 * layer + 2 * shape.vocabulary) if replays else 0,
+        remembered_tokens=min(spare // 4, 3 * GIB // 2) // record if replays else 0,
     )
 
 
 def _layer_bytes(shape: Shape, dtype: torch.dtype) -> int:
     """What one layer keeps of one token for the backward pass, with 256 keys in sight."""
-    if dtype == torch.int16:
-        return _record_bytes(shape)
-    return 16 * shape.hidden + dtype.itemsize * (4 * shape.hidden + 4 * shape.inner + 256 * shape.heads)
+    size = activation_dtype(dtype).itemsize
+    return 16 * shape.hidden + size * (4 * shape.hidden + 4 * shape.inner + 256 * shape.heads)
 
 
 def _record_bytes(shape: Shape) -> int:

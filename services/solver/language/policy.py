@@ -62,11 +62,13 @@ def load_policy(
     model.to(device).eval()  # dropout would make the learner's policy another one than the sampler's
     network = build_network(model, dtype)
     shape = read_shape(model)
-    limits = plan_limits(shape, device, dtype, lora_rank)
+    limits = plan_limits(
+        shape, device, dtype, lora_rank, isinstance(network, NativeNetwork) and network.replays
+    )
     if isinstance(network, FastNetwork):
         network.keep_cache(limits.cached_tokens)
     else:  # it copies a prompt for each row, and keeps more of the logits
-        limits = Limits(*(max(1, limit // 4) for limit in astuple(limits)))
+        limits = Limits(*(max(1, limit // 4) for limit in astuple(limits)[:5]))
     return Policy(model, tokenizer, network, device, _end_ids(model, tokenizer), shape.context, limits)
 
 

@@ -1,7 +1,8 @@
 // Attention over a prefix tree, in fp32, with no score ever stored for the backward pass.
 //
-// Sixteen consecutive queries of one key head fill the lanes of two vectors. In depth-first order they see only
-// the ancestors of the first one's node and their own nodes, so the work is the tree's size times its depth.
+// Sixteen consecutive queries of one key head fill the lanes of two vectors. In depth-first order they see
+// only the ancestors of the first one's node and their own nodes, so the work is the tree's size times its
+// depth.
 #include "vectors.h"
 
 enum { LANES = 16, TILE = 6, CHUNK = 8 * TILE, MOST_WIDTH = 256 };
@@ -92,8 +93,8 @@ static void mix_keys(const float *table, const int32_t *keys, long count, long w
     for (; d < width; d += 4) mix_columns(table + d, keys, count, width, weights, across + d, 4);
 }
 
-INLINE void spread_columns(float *table, const int32_t *keys, long width, const Lanes *weights, const float *rows,
-                           const int vectors) {
+INLINE void spread_columns(float *table, const int32_t *keys, long width, const Lanes *weights,
+                           const float *rows, const int vectors) {
     vec sums[TILE][2] = {0};
     for (long lane = 0; lane < LANES; lane++) {
         UNROLLED for (int i = 0; i < TILE; i++) {
@@ -113,7 +114,8 @@ static void spread_keys(float *table, const int32_t *keys, long count, long widt
                         const float *rows) {
     for (long first = 0; first < count; first += TILE) {
         long d = 0;
-        for (; d + 16 <= width; d += 16) spread_columns(table + d, keys + first, width, weights + first, rows + d, 2);
+        for (; d + 16 <= width; d += 16)
+            spread_columns(table + d, keys + first, width, weights + first, rows + d, 2);
         if (d < width) spread_columns(table + d, keys + first, width, weights + first, rows + d, 1);
     }
 }
@@ -134,15 +136,16 @@ static void hide(const Tree *tree, const Block *block, long first, long last, La
 
 // queries and out are [nodes, heads, width], keys and values [kv heads, nodes, width].
 // normalizers is [kv heads, blocks, LANES], and scratch [threads, room], where room is the depth + 32.
-void attend_tree(const int32_t *parents, const int32_t *ends, long nodes, long kv_heads, long group, long width,
-                 const float *queries, long stride, const float *keys, const float *values, float *out,
-                 float *normalizers, int32_t *scratch, long room) {
+void attend_tree(const int32_t *parents, const int32_t *ends, long nodes, long kv_heads, long group,
+                 long width, const float *queries, long stride, const float *keys, const float *values,
+                 float *out, float *normalizers, int32_t *scratch, long room) {
     Tree tree = {parents, ends, nodes, kv_heads, group, width};
     long blocks = ceil_div(nodes * group, LANES);
 #pragma omp parallel for schedule(dynamic, 4) if (nodes * width > PARALLEL_ELEMENTS / 8)
     for (long task = 0; task < kv_heads * blocks; task++) {
         long table = task / blocks * nodes * width;
-        Block block = block_of(&tree, task / blocks, task % blocks * LANES, scratch + omp_get_thread_num() * room);
+        Block block =
+            block_of(&tree, task / blocks, task % blocks * LANES, scratch + omp_get_thread_num() * room);
         float rows[LANES * MOST_WIDTH];
         Lanes across[MOST_WIDTH], mixed[MOST_WIDTH], scores[CHUNK];
         Lanes top = {splat(-FLT_MAX), splat(-FLT_MAX)}, total = {0};
@@ -165,18 +168,20 @@ void attend_tree(const int32_t *parents, const int32_t *ends, long nodes, long k
         for (int side = 0; side < 2; side++) {
             vec inverse = 1 / total[side];
             for (long d = 0; d < width; d++) mixed[d][side] *= inverse;
-            for (int i = 0; i < 8; i++) normalizers[task * LANES + 8 * side + i] = top[side][i] + logf(total[side][i]);
+            for (int i = 0; i < 8; i++)
+                normalizers[task * LANES + 8 * side + i] = top[side][i] + logf(total[side][i]);
         }
         scatter(&block, mixed, kv_heads * group * width, width, out);
     }
 }
 
-// pair_grads is [parts, 2, kv heads, nodes, width] and starts at 0. Each part has its own, so that no two threads
-// add to one number, and the result does not depend on their timing.
+// pair_grads is [parts, 2, kv heads, nodes, width] and starts at 0. Each part has its own, so that no two
+// threads add to one number, and the result does not depend on their timing.
 void attend_tree_backward(const int32_t *parents, const int32_t *ends, long nodes, long kv_heads, long group,
-                          long width, const float *queries, long stride, const float *keys, const float *values,
-                          const float *out, const float *normalizers, int32_t *scratch, long room,
-                          const float *out_grad, float *query_grad, float *pair_grads, long parts) {
+                          long width, const float *queries, long stride, const float *keys,
+                          const float *values, const float *out, const float *normalizers, int32_t *scratch,
+                          long room, const float *out_grad, float *query_grad, float *pair_grads,
+                          long parts) {
     Tree tree = {parents, ends, nodes, kv_heads, group, width};
     long blocks = ceil_div(nodes * group, LANES), hidden = kv_heads * group * width;
     float scale = 1 / sqrtf(width);

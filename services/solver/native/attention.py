@@ -23,7 +23,8 @@ def suits(model: Any) -> bool:
 class NativeTreeAttention:
     def __init__(self, tree: Tree, decoder: Decoder) -> None:
         # oneDNN compiles, and keeps, a kernel for each shape that it meets.
-        padding = -len(tree.tokens) % (16 if decoder.precision == torch.int16 else 64)
+        self.multiple = 16 if decoder.precision == torch.int16 else 64
+        padding = -len(tree.tokens) % self.multiple
         size, depths = len(tree.tokens) + padding, tree.depths + [0] * padding
         self.tokens, self.positions = torch.tensor(tree.tokens + [0] * padding), torch.tensor(depths)
         parents, path = [], [-1]

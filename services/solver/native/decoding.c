@@ -17,7 +17,8 @@ INLINE void score(const Row *row, const float *queries, const int heads) {
         const float *keys[KEYS];
         vec sums[HEADS][KEYS] = {0};
         UNROLLED for (int i = 0; i < KEYS; i++) {
-            long place = row->places[least(first + i, last)], later = row->places[least(first + i + 12, last)];
+            long place = row->places[least(first + i, last)],
+                 later = row->places[least(first + i + 12, last)];
             keys[i] = row->keys + place;
             for (long d = 0; d < width; d += 16) {
                 __builtin_prefetch(row->keys + later + d);
@@ -27,11 +28,13 @@ INLINE void score(const Row *row, const float *queries, const int heads) {
         for (long d = 0; d < width; d += 8) {
             UNROLLED for (int i = 0; i < KEYS; i++) {
                 vec key = load(keys[i] + d);
-                UNROLLED for (int h = 0; h < heads; h++) sums[h][i] = mul_add(key, load(queries + h * width + d), sums[h][i]);
+                UNROLLED for (int h = 0; h < heads; h++)
+                    sums[h][i] = mul_add(key, load(queries + h * width + d), sums[h][i]);
             }
         }
         UNROLLED for (int h = 0; h < heads; h++) {
-            vec halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[h][0], sums[h][1]), _mm256_hadd_ps(sums[h][2], sums[h][3]));
+            vec halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[h][0], sums[h][1]),
+                                        _mm256_hadd_ps(sums[h][2], sums[h][3]));
             __m128 four = _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
             _mm_storeu_ps(row->scores + h * row->room + first, four * scale);
         }
@@ -63,7 +66,8 @@ INLINE void mix(const Row *row, long d, const float *totals, float *out, const i
         }
     }
     UNROLLED for (int h = 0; h < heads; h++) {
-        UNROLLED for (int i = 0; i < vectors; i++) store(out + h * row->width + d + 8 * i, sums[h][i] / totals[h]);
+        UNROLLED for (int i = 0; i < vectors; i++)
+            store(out + h * row->width + d + 8 * i, sums[h][i] / totals[h]);
     }
 }
 
@@ -76,16 +80,24 @@ INLINE void attend_heads(const Row *row, const float *queries, float *out, const
     for (; d < row->width; d += 8) mix(row, d, totals, out, heads, 1);
 }
 
-// A key is at cache [head * plane + place], and its value `kv_heads` planes on. Each row's last place is filled
-// first. places is [rows, room], and scratch [threads, HEADS, room], where room is at least the longest row + 8.
-void attend_rows(float *cache, long plane, const int64_t *places, const int64_t *lengths, long rows, long room,
-                 long kv_heads, long group, long width, const float *queries, long query_stride, const float *keys,
-                 long key_stride, const float *values, long value_stride, float *scratch, float *out) {
-#pragma omp parallel for collapse(2) schedule(guided) if (rows * kv_heads * lengths[0] * width > PARALLEL_ELEMENTS)
+// A key is at cache [head * plane + place], and its value `kv_heads` planes on. Each row's last place is
+// filled first. places is [rows, room], and scratch [threads, HEADS, room], where room is at least the
+// longest row + 8.
+void attend_rows(float *cache, long plane, const int64_t *places, const int64_t *lengths, long rows,
+                 long room, long kv_heads, long group, long width, const float *queries, long query_stride,
+                 const float *keys, long key_stride, const float *values, long value_stride, float *scratch,
+                 float *out) {
+#pragma omp parallel for collapse(2) \
+    schedule(guided) if (rows * kv_heads * lengths[0] * width > PARALLEL_ELEMENTS)
     for (long kv_head = 0; kv_head < kv_heads; kv_head++)
         for (long index = 0; index < rows; index++) {
             float *own_keys = cache + kv_head * plane, *own_values = own_keys + kv_heads * plane;
-            Row row = {own_keys, own_values, places + index * room, lengths[index], width, room,
+            Row row = {own_keys,
+                       own_values,
+                       places + index * room,
+                       lengths[index],
+                       width,
+                       room,
                        scratch + omp_get_thread_num() * HEADS * room};
             long place = row.places[row.length - 1];
             memcpy(own_keys + place, keys + index * key_stride + kv_head * width, 4 * width);

@@ -75,7 +75,10 @@ class PagedDecoding:
         self._table = _PAGE * self._decoder.width, *table, *self._places.shape
         decoder, inputs = self._decoder, (torch.tensor(tokens), torch.from_numpy(positions))
         self._records = list(map(self._kept.add, (self._records[parent] for parent in parents), tokens))
-        records = torch.tensor(self._records)
+        writers = {record: row for row, record in enumerate(self._records)}  # equal prompts share records
+        records = torch.tensor(
+            [each if writers[each] == row else 0 for row, each in enumerate(self._records)]
+        )
         if self._step:
             x, rotation = decoder.embed(*inputs)
             self._step.run(x, rotation, self._cache, *self._table, self._scratch, records, self._offsets)

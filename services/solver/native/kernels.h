@@ -10,7 +10,8 @@ extern void rms_norm(const float *x, const float *weight, long rows, long width,
                      void *out);
 extern void rotate(const float *x, long stride, const float *cos, const float *sin, long rows, long heads,
                    long pairs, double direction, float *out);
-extern void keep(const float *x, const float *bias, long rows, long width, char *const *records, long offset);
+extern void keep(const void *x, const void *bias, long rows, long width, long half, char *const *records,
+                 long offset);
 extern void gate(const void *both, long rows, long width, long half, void *out);
 extern void attend_rows(float *cache, long plane, const int64_t *places, const int64_t *lengths, long rows,
                         long room, long kv_heads, long group, long width, const float *queries,

@@ -34,7 +34,7 @@ class Unavailable(Exception):
 def suits_processor() -> bool:
     capabilities = torch.cpu.get_capabilities()
     is_x86_linux = sys.platform == "linux" and platform.machine() == "x86_64"
-    return is_x86_linux and bool(capabilities.get("avx2") and capabilities.get("fma3"))
+    return is_x86_linux and all(capabilities.get(name) for name in ("avx2", "fma3", "f16c"))
 
 
 @cache

@@ -19,13 +19,12 @@ from services.solver.native.replay import Replay
 class NativeNetwork(FastNetwork):
     def __init__(self, model: Any, precision: torch.dtype) -> None:
         super().__init__(model, precision)
-        # fp32 promises more digits than a record keeps, and bf16 stores no more than a record as it is.
-        self._replays = precision == torch.int16
+        self.replays = precision != torch.float32  # which promises more digits than a record keeps
         self._layout = Layout(self._decoder)
         self.remember(0)
 
     def remember(self, tokens: int) -> None:
-        self._kept = Records(self._layout, tokens if self._replays else 0)
+        self._kept = Records(self._layout, tokens if self.replays else 0)
 
     def begin(
         self, prompts: Sequence[Ids], max_rows: int, max_new_tokens: int, for_update: bool = False
@@ -38,7 +37,7 @@ class NativeNetwork(FastNetwork):
         self.remember(self._kept.capacity)
 
     def _read(self, tree: Tree, recompute: bool) -> Tensor:
-        if self._replays and torch.is_grad_enabled() and not recompute:
+        if self.replays and torch.is_grad_enabled() and not recompute:
             replay = Replay(self._decoder, self._kept, tree)
             self.work["tokens_replayed"] += len(tree.tokens) - len(replay.missing)
             return replay.forward()

@@ -10,7 +10,9 @@
 enum { LENGTH = 32000, PANEL = 16, STRIP = 8 * PANEL, MOST_BLOCK = 576 };
 enum { TASK_DOWN = 8, TASK_ACROSS = 12 };  // panels of each side in one thread's task
 
-typedef struct { long panels, blocks, block, panel_bytes; } Layout;
+typedef struct {
+    long panels, blocks, block, panel_bytes;
+} Layout;
 
 static Layout layout_of(long lines, long depth) {
     long blocks = ceil_div(depth, MOST_BLOCK), block = 16 * ceil_div(depth, 16 * blocks);
@@ -27,7 +29,9 @@ long packed_bytes(long lines, long depth) {
 }
 
 // What is added covers any squares that underflowed.
-INLINE vec scale_of(vec squares) { return _mm256_sqrt_ps(squares + splat(1024 * FLT_MIN)) * splat(1.f / LENGTH); }
+INLINE vec scale_of(vec squares) {
+    return _mm256_sqrt_ps(squares + splat(1024 * FLT_MIN)) * splat(1.f / LENGTH);
+}
 
 INLINE void transpose(__m256i r[8]) {
     __m256i a[8], b[8];
@@ -131,7 +135,8 @@ void pack_columns(const float *from, long stride, long lines, long depth, char *
         for (long column = 0; column < lines; column += STRIP) {
             long k = block * layout.block, deep = least(layout.block, depth - k);
             char *strip = to + offset_of(layout, block, column / PANEL);
-            if (lines - column >= STRIP) pack_strip(from + k * stride + column, stride, STRIP, deep, layout, strip);
+            if (lines - column >= STRIP)
+                pack_strip(from + k * stride + column, stride, STRIP, deep, layout, strip);
             else pack_strip(from + k * stride + column, stride, lines - column, deep, layout, strip);
         }
 }
@@ -166,14 +171,16 @@ INLINE void multiply_tile(const Tile *tile, const int rows) {
             __m256i high = _mm256_loadu_si256((const __m256i *)(right + 64 * pair + 32));
             UNROLLED for (int row = 0; row < rows; row++) {
                 // Written out, because the compiler regroups intrinsics and then runs out of registers.
-                __asm__("vpbroadcastd %[x], %%ymm14\n"
-                        "vpmaddwd %[low], %%ymm14, %%ymm15\n"
-                        "vpmaddwd %[high], %%ymm14, %%ymm14\n"
-                        "vpaddd %%ymm15, %[first], %[first]\n"
-                        "vpaddd %%ymm14, %[second], %[second]"
-                        : [first] "+x"(sums[row][0]), [second] "+x"(sums[row][1])
-                        : [x] "m"(*(const int32_t *)(left + 64 * pair + 4 * row)), [low] "x"(low), [high] "x"(high)
-                        : "xmm14", "xmm15");
+                __asm__(
+                    "vpbroadcastd %[x], %%ymm14\n"
+                    "vpmaddwd %[low], %%ymm14, %%ymm15\n"
+                    "vpmaddwd %[high], %%ymm14, %%ymm14\n"
+                    "vpaddd %%ymm15, %[first], %[first]\n"
+                    "vpaddd %%ymm14, %[second], %[second]"
+                    : [first] "+x"(sums[row][0]), [second] "+x"(sums[row][1])
+                    :
+                    [x] "m"(*(const int32_t *)(left + 64 * pair + 4 * row)), [low] "x"(low), [high] "x"(high)
+                    : "xmm14", "xmm15");
             }
         }
     }
@@ -182,7 +189,8 @@ INLINE void multiply_tile(const Tile *tile, const int rows) {
             long columns = tile->columns - 8 * side;
             vec scale = splat(((const float *)tile->left)[row]) * load((const float *)tile->right + 8 * side);
             vec result = _mm256_cvtepi32_ps(sums[row][side]) * scale;
-            if (tile->start) result += load_some(tile->start, row * tile->start_stride + 8 * side, columns, 0, 0);
+            if (tile->start)
+                result += load_some(tile->start, row * tile->start_stride + 8 * side, columns, 0, 0);
             store_some(tile->out, row * tile->out_stride + 8 * side, columns, 0, result);
         }
     }
@@ -215,7 +223,8 @@ void multiply(const char *left, const char *right, long rows, long columns, long
     // A task's left panels stay in the second cache while its right panels stream past them.
     long most = down.panels > TASK_DOWN ? TASK_ACROSS : 8 * TASK_ACROSS, threads = omp_get_max_threads();
     long bands = ceil_div(down.panels, TASK_DOWN), high = ceil_div(down.panels, bands);
-    long wide = ceil_div(across.panels, ceil_div(threads * ceil_div(across.panels * bands, most * threads), bands));
+    long wide =
+        ceil_div(across.panels, ceil_div(threads * ceil_div(across.panels * bands, most * threads), bands));
 #pragma omp parallel for collapse(2) schedule(dynamic) if (columns * depth > PARALLEL_ELEMENTS || bands > 1)
     for (long first = 0; first < across.panels; first += wide)
         for (long top = 0; top < rows; top += high * PANEL) {
@@ -226,13 +235,16 @@ void multiply(const char *left, const char *right, long rows, long columns, long
                 for (long panel = first; panel < last; panel++) {
                     int turns = panel + 1 == last && block + 1 < down.blocks;
                     tile.right = right + offset_of(across, block, panel);
-                    tile.ahead = turns ? right + offset_of(across, block + 1, first) : tile.right + across.panel_bytes;
+                    tile.ahead =
+                        turns ? right + offset_of(across, block + 1, first) : tile.right + across.panel_bytes;
                     tile.columns = columns - panel * PANEL;
                     for (long row = top; row < bottom; row += PANEL) {
                         tile.left = left + offset_of(down, block, row / PANEL);
                         tile.out = out + row * columns + panel * PANEL;
                         tile.start_stride = block ? columns : start_stride;
-                        tile.start = block ? tile.out : start ? start + row * start_stride + panel * PANEL : NULL;
+                        tile.start = block   ? tile.out
+                                     : start ? start + row * start_stride + panel * PANEL
+                                             : NULL;
                         multiply_panels(&tile, least(PANEL, bottom - row));
                     }
                 }

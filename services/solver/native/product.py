@@ -38,6 +38,14 @@ def multiply(left: Packed, right: Packed, bias: Tensor | None = None, out: Tenso
     return out
 
 
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    return multiply(pack(x), pack(weight))
+
+
+def outer_sum(left: Tensor, right: Tensor) -> Tensor:
+    return linear(left.t(), right.t())
+
+
 def add_gradient(weight: Tensor, left: Packed, right: Packed) -> None:
     """Sums the product straight into `weight.grad`: autograd would make three more trips to memory."""
     if (total := weight.grad) is None:

@@ -80,7 +80,8 @@ class Replay:
 
     @torch.no_grad()
     def _read_missing(self) -> None:
-        missing, attention = torch.tensor(self.missing), self._attention
+        repeats = self.missing[:1] * (-len(self.missing) % self._attention.multiple)
+        missing, attention = torch.tensor(self.missing + repeats), self._attention
 
         def attend(layer: int, *_: Tensor) -> Tensor:
             qkv = self._layout.recall(self._records, layer, "qkv")
@@ -88,6 +89,7 @@ class Replay:
 
         inputs = (each[missing] for each in (self._records, attention.tokens, attention.positions))
         records, tokens, positions = inputs
+        records[len(self.missing) :] = 0  # the repeats only fill up the shape
         forward_keeping(self._decoder, self._layout, records, tokens, positions, attend)
 
 

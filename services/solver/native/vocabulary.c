@@ -7,13 +7,15 @@ INLINE float top_of(const void *logits, long at, long words, int half) {
     vec top[2] = {splat(-INFINITY), splat(-INFINITY)};
     for (long i = 0; i < words; i += 16) {
         UNROLLED for (int j = 0; j < 2; j++)
-            top[j] = _mm256_max_ps(top[j], load_some(logits, at + i + 8 * j, words - i - 8 * j, half, -INFINITY));
+            top[j] =
+                _mm256_max_ps(top[j], load_some(logits, at + i + 8 * j, words - i - 8 * j, half, -INFINITY));
     }
     return max_of(_mm256_max_ps(top[0], top[1]));
 }
 
 // The unnormalised probabilities of up to PIECE words, and their sum.
-INLINE float weigh(const void *logits, long at, long words, int half, float top, float coldness, float *weights) {
+INLINE float weigh(const void *logits, long at, long words, int half, float top, float coldness,
+                   float *weights) {
     vec sum = {0};
     for (long i = 0; i < least(words, PIECE); i += 8) {
         vec weight = exp_of((load_some(logits, at + i, words - i, half, -INFINITY) - top) * coldness);
@@ -24,7 +26,8 @@ INLINE float weigh(const void *logits, long at, long words, int half, float top,
 }
 
 // Turns logits [rows, words] into exp((logit - top) / temperature), and gives each row's top and sum.
-void exponentiate(void *logits, long rows, long words, long half, double temperature, float *tops, float *sums) {
+void exponentiate(void *logits, long rows, long words, long half, double temperature, float *tops,
+                  float *sums) {
 #pragma omp parallel for schedule(dynamic) if (rows * words > PARALLEL_ELEMENTS)
     for (long row = 0; row < rows; row++) {
         float top = tops[row] = top_of(logits, row * words, words, half), weights[PIECE];
@@ -47,7 +50,8 @@ static long find(const float *weights, long count, double *target) {
     return index;
 }
 
-// A token for each of uniforms [rows, count], by inverting the cumulative distribution. -1 if it is not finite.
+// A token for each of uniforms [rows, count], by inverting the cumulative distribution. -1 if it is not
+// finite.
 void draw(const void *logits, long rows, long words, long half, double temperature, const float *uniforms,
           long count, int64_t *tokens) {
     long pieces = ceil_div(words, PIECE);

@@ -59,8 +59,9 @@ class InProcess:
             self.context: int = self._llm.model_config.max_model_len
             self._sleep()
         held = max(room.free - free_memory(policy.device), 0 if self._sleeps else share * room.total)
-        stored_tokens = int(policy.limits.stored_tokens * learner_part(room, held))
-        policy.limits = replace(policy.limits, stored_tokens=stored_tokens)
+        limits, part = policy.limits, learner_part(room, held)
+        stored, replayed = int(limits.stored_tokens * part), int(limits.replayed_tokens * part)
+        policy.limits = replace(limits, stored_tokens=stored, replayed_tokens=replayed)
 
     def run(self, jobs: deque[Job]) -> Generator[Finished, None, None]:
         from vllm.inputs import tokens_input

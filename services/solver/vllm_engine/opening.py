@@ -14,7 +14,6 @@ import torch
 from common.config.solver import SolverConfig
 from common.errors import BadInput
 from services.solver.language.engine import Engine
-from services.solver.language.memory import plan_limits, read_shape
 from services.solver.language.policy import Policy
 from services.solver.language.startup import Located
 from services.solver.protocols import OnProgress
@@ -64,9 +63,6 @@ def open_engine(
                 on_progress(0, 0)
         elif kind == "in process":
             vllm = _start(policy, located, config, folder)
-            if vllm and not config.vllm.sleep:  # the update has only what vLLM has left
-                shape, dtype = read_shape(policy.model), located.placement.dtype
-                policy.limits = plan_limits(shape, policy.device, dtype, config.lora_rank)
         if vllm is None:
             yield None
             return
