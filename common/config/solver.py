@@ -64,7 +64,7 @@ class SolverConfig(Section):
     validation_tasks: int = Field(160, ge=1, le=10000)
     """The most validation tasks to use."""
     checkpoint_every: int | None = Field(None, ge=1)
-    """Steps between checkpoints. By default, as often as keeps saving under 2% of the time."""
+    """Steps between checkpoints. By default, as often as keeps saving under 1% of the time."""
     keep_checkpoints: int = Field(2, ge=1)
     """Recent checkpoints to keep, besides the best one."""
     reward_seconds: float = Field(300, gt=0)

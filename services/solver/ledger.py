@@ -19,7 +19,7 @@ from services.solver.protocols import Actor, Learner
 
 log = structlog.get_logger()
 
-_SAVING_SHARE = 0.02
+_SAVING_SHARE = 0.01
 _GUESSED_BYTES_A_SECOND = 5e8  # until a checkpoint has been timed
 
 

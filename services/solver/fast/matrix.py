@@ -1,6 +1,7 @@
 """A weight matrix [out, in] in the form that its precision's products read fastest."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -34,7 +35,7 @@ class Int16Matrix:
     def load(self, parts: Sequence[Tensor]) -> None:
         whole = torch.cat(list(parts)) if len(parts) > 1 else parts[0]
         sides = [whole, whole.t()] if self._needs_backward else [whole]
-        self.packed = list(map(product.pack, sides, self.packed or [None, None]))
+        self.packed = [product.pack(side, old) for side, old in zip_longest(sides, self.packed)]
 
     def forward(self, x: Tensor, bias: Tensor | None) -> Tensor:
         return product.multiply(product.pack(x), self.packed[0], bias)

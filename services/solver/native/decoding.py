@@ -41,6 +41,7 @@ class PagedDecoding:
         self._layers = self._cache[0].unbind()
         self._page_of_row: list[int] = []  # the one being filled; it stays with the row's number
         self._written = 0
+        self._table: tuple[Tensor | int, ...] = ()  # as the kernel takes it, for the step under way
         self._step = Step(decoder, max_rows) if covers_step(decoder) else None
 
         self._lengths = np.array([len(prompt) for prompt in prompts], np.int64)
