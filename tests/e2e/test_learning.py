@@ -9,7 +9,8 @@ import transformers
 from tests.tiny_models import build_model, save_model
 
 
-def plain_answer(folder):
+def plain_function(folder):
+    """What the model writes under plain transformers. Rewards do not care how it spells `x + 1`."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     task = "Define f: x plus one. (Task 5)\nYour code should pass this test:\nassert f(5) == 6"
@@ -17,7 +18,10 @@ def plain_answer(folder):
         [{"role": "user", "content": task}], tokenize=False, add_generation_prompt=True
     )
     prompt = tokenizer(chat + "```python\n", return_tensors="pt")
-    return tokenizer.decode(model.generate(**prompt, max_new_tokens=12, do_sample=False)[0])
+    text = tokenizer.decode(model.generate(**prompt, max_new_tokens=40, do_sample=False)[0])
+    names = {}
+    exec(text.partition("```python\n")[2].partition("```")[0], names)
+    return names["f"]
 
 
 @pytest.mark.parametrize(("lora_rank", "rate"), [(0, 0.002), (8, 0.004)])
@@ -41,8 +45,8 @@ def test_reward_rises_and_eval_and_export_show_it(workplace, tiny_model, lora_ra
     assert report["interval"][0] < 1 == report["interval"][1]
 
     workplace.run("export", "--run-dir", "run", "trained")
-    assert "return x + 4\n" in plain_answer(tiny_model)
-    assert "return x + 1\n" in plain_answer(workplace.folder / "trained")
+    assert plain_function(tiny_model)(70) == 74
+    assert plain_function(workplace.folder / "trained")(70) == 71
     assert len({path.stat().st_mode for path in (workplace.folder / "trained").iterdir()}) == 1
     assert "already exists" in workplace.run("export", "--run-dir", "run", "trained", status=2).err()
 
