@@ -18,7 +18,7 @@ def plain_function(folder):
         [{"role": "user", "content": task}], tokenize=False, add_generation_prompt=True
     )
     prompt = tokenizer(chat + "```python\n", return_tensors="pt")
-    text = tokenizer.decode(model.generate(**prompt, max_new_tokens=40, do_sample=False)[0])
+    text = tokenizer.decode(model.generate(**prompt, max_new_tokens=16, do_sample=False)[0])
     names = {}
     exec(text.partition("```python\n")[2].partition("```")[0], names)
     return names["f"]
