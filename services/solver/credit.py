@@ -1,8 +1,9 @@
 """GRPO's credit rule: how much better each rollout did than the rest of its group."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from services.solver.protocols import Scored
 
@@ -32,3 +33,20 @@ def guide(group: Scored) -> Scored | None:
     if attempt.guide is None or not scored or max(scored) >= 1:
         return None
     return Scored(replace(attempt, trace=(*attempt.trace, attempt.guide)), (*group.rewards, 1.0))
+
+
+def with_guidance(groups: Sequence[Scored]) -> tuple[list[Scored], int]:
+    """The groups, each guided if it can be, and how many were."""
+    guided = [guide(group) for group in groups]
+    return [new or old for new, old in zip(guided, groups, strict=True)], len(groups) - guided.count(None)
+
+
+def credited(
+    group: Scored, advantages: Sequence[float]
+) -> Iterator[tuple[Any, float, Sequence[float] | None]]:
+    """Each scored rollout's trace, its advantage, and its sampler's log-probabilities if it has any."""
+    logps = iter(group.attempt.logps)  # a guide, which comes last, has none
+    for trace, reward, advantage in zip(group.attempt.trace, group.rewards, advantages, strict=True):
+        sampled = next(logps, None)
+        if reward is not None:
+            yield trace, advantage, sampled

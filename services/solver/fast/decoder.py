@@ -42,6 +42,10 @@ def is_covered(config: Any) -> bool:
     )
 
 
+def head_width(config: Any) -> int:
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+
 @dataclass(frozen=True)
 class Block:
     attention_norm: nn.Module
@@ -66,7 +70,7 @@ class Decoder:
         fuse = partial(Projection, precision=precision, needs_backward=needs_backward)
         self.heads: int = config.num_attention_heads
         self.kv_heads: int = getattr(config, "num_key_value_heads", None) or self.heads
-        self.width: int = getattr(config, "head_dim", None) or config.hidden_size // self.heads
+        self.width = head_width(config)
         self.head = fuse([model.get_output_embeddings()])
         self._words = model.get_input_embeddings()
         # The head gives tied weights a dense gradient anyway, to which the tokens' few rows are then added.

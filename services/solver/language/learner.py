@@ -4,14 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 
 import structlog
 import torch
 from torch import Tensor
 
 from common.config.solver import SolverConfig
-from services.solver.credit import group_advantages, guide
+from services.solver.credit import credited, group_advantages, with_guidance
 from services.solver.language.loss import grpo_loss
 from services.solver.language.network import Example
 from services.solver.language.policy import Policy
@@ -60,13 +59,11 @@ class GrpoLearner:
             self._await_records()
 
     def _learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
-        guided = [guide(group) for group in groups]
-        batches, divisor, trained = self._prepare(
-            [new or old for new, old in zip(guided, groups, strict=True)]
-        )
+        groups, guided = with_guidance(groups)
+        batches, divisor, trained = self._prepare(groups)
         metrics: dict[str, float] = {"groups_trained": trained}
         if self._config.guided:
-            metrics["groups_guided"] = len(groups) - guided.count(None)
+            metrics["groups_guided"] = guided
         passes = self._config.updates_per_step if batches else 0
         for turn in range(passes):
             sums: dict[str, Tensor | float] = defaultdict(float)
@@ -123,11 +120,7 @@ class GrpoLearner:
         for group in groups:
             credit = group_advantages(group.rewards, config.scale_advantages, config.min_reward_gap)
             before = len(examples)
-            for example, reward, advantage, logps in zip_longest(
-                group.attempt.trace, group.rewards, credit, group.attempt.logps
-            ):
-                if reward is None:
-                    continue
+            for example, advantage, logps in credited(group, credit):
                 # A flat group counts in the divisor, so skipping it saves time and changes nothing else.
                 divisor += (
                     len(example.completion) if config.loss_average == "tokens" else config.max_new_tokens

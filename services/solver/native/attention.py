@@ -6,17 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from services.solver.fast.decoder import Decoder
+from services.solver.fast.decoder import Decoder, head_width
 from services.solver.fast.tree import Tree
 from services.solver.native.library import call, load
-from services.solver.native.pointwise import by_rows
 
 _LANES, _MOST_WIDTH, _MOST_PARTS = 16, 256, 8
 
 
 def suits(model: Any) -> bool:
-    config = model.config
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    width = head_width(model.config)
     return width % 8 == 0 and width <= _MOST_WIDTH and model.device.type == "cpu" and load() is not None
 
 
@@ -61,7 +59,7 @@ class _Attend(torch.autograd.Function):
             _MOST_PARTS, threads // math.gcd(threads, pairs.shape[1])
         )  # the same work for each thread
         query_grad, pair_grads = torch.empty(queries.shape), torch.zeros(parts, *pairs.shape)
-        grad = by_rows(grad.reshape(queries.shape)).contiguous()
+        grad = grad.float().contiguous()
         call("attend_tree_backward", *_arguments(ctx.tree, *tensors), grad, query_grad, pair_grads, parts)
         return None, query_grad, *pair_grads.sum(0).transpose(1, 2)
 

@@ -4,7 +4,6 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from common.config.solver import SolverConfig
 from common.config.trl import loss_of
-from services.solver.credit import EPSILON, group_advantages
+from services.solver.credit import EPSILON, credited, group_advantages
 from services.solver.language.network import Example, Ids
 from services.solver.protocols import Scored
 
@@ -59,11 +58,7 @@ def make_batches(
     whole = trained = 0
     for group, credit in zip(groups, _advantages(groups, config), strict=True):
         before = len(rows)
-        for example, reward, advantage, logps in zip_longest(
-            group.attempt.trace, group.rewards, credit, group.attempt.logps
-        ):
-            if reward is None:
-                continue
+        for example, advantage, logps in credited(group, credit):
             masked = trl.mask_truncated_completions and not is_over(example.completion)
             # As in TRL, a masked rollout has no tokens but is still a rollout. A flat one counts in full.
             whole += (0 if masked else len(example.completion)) if by_tokens else 1

@@ -12,7 +12,7 @@ import torch
 
 from common.config.solver import SolverConfig
 from common.errors import BadInput
-from services.solver.credit import guide
+from services.solver.credit import with_guidance
 from services.solver.language.learner import learning_rate
 from services.solver.language.policy import Policy, load_policy
 from services.solver.language.prompts import CodeFormat
@@ -59,12 +59,11 @@ class TrlLearner:
 
     def learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
         config = self._config
-        guided = [guide(group) for group in groups]
-        groups = [new or old for new, old in zip(guided, groups, strict=True)]
+        groups, guided = with_guidance(groups)
         batches, trained = make_batches(groups, config, self._format.is_over, self._policy.device)
         metrics: dict[str, float] = {"groups_trained": trained}
         if config.guided:
-            metrics["groups_guided"] = len(groups) - guided.count(None)
+            metrics["groups_guided"] = guided
         passes = config.updates_per_step if batches else 0
         for turn in range(passes):
             self._set_learning_rate()
