@@ -14,13 +14,14 @@ from common.bus.codec import BadMessage, M, decode, encode
 from common.bus.inbox import Inbox
 from common.bus.lifetime import first_of
 from common.bus.link import OUTAGES, Link
-from common.bus.messages import Group, Message, Progress, Proposal, Rewards, Sample
-from common.bus.subjects import store_of
+from common.bus.messages import Group, Message, Progress, Proposal, Review, Rewards, Sample
+from common.bus.subjects import ANY_PEER, store_of
 
 Q = TypeVar("Q", bound=Message)
 log = structlog.get_logger()
 
 ERROR_HEADER = "Waggle-Error"
+MAX_PEER_BYTES = 384 * 2**10
 
 
 @contextlib.asynccontextmanager
@@ -48,8 +49,18 @@ class Bus:
         subject = self._subjects.of(type(message))
         await self._link.persist(lambda: self._link.jetstream.publish(subject, payload, headers=headers))
 
-    def inbox(self, kind: type[M], consumer: str) -> Inbox[M]:
-        return Inbox(self._link, kind, consumer)
+    async def publish_foreign(self, message: Proposal | Group | Rewards) -> None:
+        """On the subject of the peer that is its origin. Peers' work takes no room in the object stores."""
+        if not (message.origin.isascii() and message.origin.isalnum()):
+            raise BadMessage(f"{message.origin!r:.60} is not a peer id.")
+        payload, headers = encode(message), {"Nats-Msg-Id": uuid.uuid4().hex}
+        if len(payload) > min(MAX_PEER_BYTES, self._link.client.max_payload // 2):
+            raise BadMessage(f"A {type(message).__name__} from a peer is too large for the bus.")
+        subject = self._subjects.of(type(message), message.origin)
+        await self._link.persist(lambda: self._link.jetstream.publish(subject, payload, headers=headers))
+
+    def inbox(self, kind: type[M], consumer: str, foreign: bool = False) -> Inbox[M]:
+        return Inbox(self._link, kind, consumer, foreign)
 
     async def work(
         self,
@@ -128,17 +139,18 @@ class Bus:
 
     # Events, which nobody stores
 
-    async def announce(self, event: Progress | Sample) -> None:
+    async def announce(self, event: Progress | Sample | Review) -> None:
         if self._link.client.is_connected:
             with contextlib.suppress(*OUTAGES):
                 await self._link.client.publish(self._subjects.of(type(event)), encode(event))
 
-    async def watch(self, kind: type[M], notice: Callable[[M], None]) -> None:
+    async def watch(self, kind: type[M], notice: Callable[[M], None], foreign: bool = False) -> None:
         """From now on, call `notice` with each such message that passes. Returns once it is listening."""
 
         async def receive(received: Msg) -> None:
             with contextlib.suppress(BadMessage):  # events of other kinds share the subject
                 notice(decode(received.data, kind))
 
-        await self._link.persist(lambda: self._link.client.subscribe(self._subjects.of(kind), cb=receive))
+        subject = self._subjects.of(kind, ANY_PEER if foreign else None)
+        await self._link.persist(lambda: self._link.client.subscribe(subject, cb=receive))
         await self._link.persist(self._link.client.flush)

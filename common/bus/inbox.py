@@ -31,9 +31,9 @@ class Delivery(Generic[M]):
 
 
 class Inbox(Generic[M]):
-    def __init__(self, link: Link, kind: type[M], consumer: str) -> None:
+    def __init__(self, link: Link, kind: type[M], consumer: str, foreign: bool = False) -> None:
         self._link, self._kind, self._consumer = link, kind, consumer
-        self._stream = link.subjects.stream_of(kind)
+        self._stream = link.subjects.stream_of(kind, foreign)
         self._subscription: JetStreamContext.PullSubscription | None = None
         self._suspect = True  # the consumer may not exist
 

@@ -50,7 +50,8 @@ class CodeTask(Record):
 class Proposal(Message):
     id: str
     task: CodeTask
-    origin: str = "local"
+    origin: str = "local"  # or the id of the peer that wrote the task, tests and all
+    shareable: bool = False  # the task, and rollouts of it, may leave this machine
 
 
 # Attempts
@@ -73,7 +74,8 @@ class Group(Message):
     epoch: int  # raised by each start of the solver, and part of `id`
     proposal: Proposal
     rollouts: tuple[Rollout, ...]
-    origin: str = "local"
+    origin: str = "local"  # or the id of the peer that sampled it
+    established: bool = False  # that peer signs its records, and has earned a good standing
 
 
 # What they were worth
@@ -98,6 +100,7 @@ class Rewards(Message):
     family: str = ""
     level: int | None = None
     origin: str = "local"
+    reported: bool = False  # a peer's word on how it fared on our proposal; nothing learns from it
 
 
 # Events, for whoever is watching. They may be lost.
@@ -124,6 +127,14 @@ class Sample(Message):
     reward: Reward
 
 
+class Review(Message):
+    """What the solver made of a peer's group, for that peer's standing."""
+
+    kind: Literal["review"] = "review"
+    peer: str
+    outcome: Literal["trained", "unlikely"]
+
+
 # Questions and their answers
 
 
@@ -141,11 +152,24 @@ class FitnessQuery(Message):
     """To an evaluator: does the task's reference pass, and does an empty answer fail?"""
 
     task: CodeTask
+    origin: str = "local"
 
 
 class Fitness(Message):
     fit: bool
     reason: str = ""
+
+
+class RecognitionQuery(Message):
+    """To the proposer, about a task from a peer: is it one of ours?"""
+
+    task: CodeTask
+
+
+class Recognition(Message):
+    held_out: bool = False  # it is, or resembles, a validation or test task
+    task: CodeTask | None = None  # our own copy, with our own tests
+    proposed: bool = False  # we propose that task ourselves
 
 
 class GradeQuery(Message):

@@ -7,12 +7,15 @@ from nats.js.api import DiscardPolicy, RetentionPolicy, StreamConfig
 from common.bus import messages
 
 MIB = 2**20
+ANY_PEER = "*"
+PEER_SECONDS = 600  # how long work from peers is worth keeping
 
 _WORK = {messages.Proposal: "proposals", messages.Group: "rollouts", messages.Rewards: "rewards"}
-_EVENTS = (messages.Progress, messages.Sample)
+_EVENTS = (messages.Progress, messages.Sample, messages.Review)
 _QUESTIONS = {
     messages.ValidationQuery: "validation",
     messages.FitnessQuery: "fitness",
+    messages.RecognitionQuery: "recognition",
     messages.GradeQuery: "grade",
     messages.SolverQuery: "solver",
 }
@@ -28,13 +31,15 @@ def store_of(kind: type[messages.Message]) -> str:
 class Subjects:
     run: str
 
-    def of(self, kind: type[messages.Message]) -> str:
+    def of(self, kind: type[messages.Message], peer: str | None = None) -> str:
+        if peer is not None:
+            return self._peer(_WORK[kind], peer)
         if kind in _QUESTIONS:
             return f"waggle.{self.run}.ask.{_QUESTIONS[kind]}"
         return self._local("events" if kind in _EVENTS else _WORK[kind])
 
-    def stream_of(self, kind: type[messages.Message]) -> str:
-        return self._stream(_WORK[kind])
+    def stream_of(self, kind: type[messages.Message], foreign: bool = False) -> str:
+        return self._stream(_WORK[kind], foreign)
 
     @property
     def rejected(self) -> str:
@@ -49,7 +54,7 @@ class Subjects:
         queue = (RetentionPolicy.WORK_QUEUE, DiscardPolicy.NEW)
         log = (RetentionPolicy.LIMITS, DiscardPolicy.OLD)
         plan = {"proposals": (queue, 16), "rollouts": (queue, 32), "rewards": (log, 16), "rejected": (log, 4)}
-        return [
+        local = [
             StreamConfig(
                 name=self._stream(topic),
                 subjects=[self._local(topic)],
@@ -59,9 +64,26 @@ class Subjects:
             )
             for topic, ((retention, discard), size) in plan.items()
         ]
+        # Peers never make anybody wait: what is not taken in time is forgotten.
+        foreign = [
+            StreamConfig(
+                name=self._stream(topic, foreign=True),
+                subjects=[self._peer(topic, ANY_PEER)],
+                retention=plan[topic][0][0],
+                discard=DiscardPolicy.OLD,
+                max_bytes=size * MIB,
+                max_msgs=count,
+                max_age=PEER_SECONDS,
+            )
+            for topic, size, count in (("proposals", 2, 32), ("rollouts", 8, 256), ("rewards", 2, 1024))
+        ]
+        return local + foreign
 
     def _local(self, topic: str) -> str:
         return f"waggle.{self.run}.{topic}.local"
 
-    def _stream(self, topic: str) -> str:
-        return f"waggle-{self.run}-{topic}-local"
+    def _peer(self, topic: str, peer: str) -> str:
+        return f"waggle.{self.run}.{topic}.peer.{peer}"
+
+    def _stream(self, topic: str, foreign: bool = False) -> str:
+        return f"waggle-{self.run}-{topic}-{'peers' if foreign else 'local'}"

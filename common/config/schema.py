@@ -6,6 +6,7 @@ from common.config.evaluator import EvaluatorConfig
 from common.config.proposer import ProposerConfig
 from common.config.section import Section
 from common.config.solver import SolverConfig
+from common.config.swarm import SwarmConfig
 
 
 class Config(Section):
@@ -20,6 +21,7 @@ class Config(Section):
     proposer: ProposerConfig = Field(default_factory=ProposerConfig)
     solver: SolverConfig = Field(default_factory=SolverConfig)
     evaluator: EvaluatorConfig = Field(default_factory=EvaluatorConfig)
+    swarm: SwarmConfig = Field(default_factory=SwarmConfig)
 
     @property
     def guided(self) -> bool:

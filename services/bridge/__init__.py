@@ -1,0 +1,1 @@
+"""The bridge: trades proposals, rollouts and feedback with other nodes over the Hivemind DHT."""
