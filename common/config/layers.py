@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,6 +14,8 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from common.config.keys import KEYS, flatten, nest
+from common.config.lists import LIST_KEYS, list_items
+from common.config.paths import with_absolute_paths
 from common.config.schema import Config
 from common.config.settings import (
     Setting,
@@ -25,12 +27,13 @@ from common.config.settings import (
 )
 from common.config.trl import check_trl
 from common.errors import BadInput
+from common.runs.folder import IDENTITY_FILE
 
 MAX_VALUE_LENGTH = 4096
+MAX_LIST_LENGTH = 2**16  # in characters: about 1,300 peer ids
 MAX_REFERENCES = 12  # to other keys, in all values together, since references multiply
 
-# Keys that may name a local path, each with the word that never does.
-_PATH_KEYS = {"proposer.tasks": "builtin", "solver.model": "auto", "solver.trl.deepspeed": ""}
+_IDENTITY = "swarm.identity"
 
 
 def load_config(
@@ -42,6 +45,11 @@ def load_config(
     tasks: str | None = None,
     steps: int | None = None,
     threads: int | None = None,
+    swarm: bool | None = None,
+    listen: Sequence[str] | None = (),
+    peers: Sequence[str] | None = (),
+    identity: str | Path | None = None,
+    share_tasks: bool = False,
 ) -> Config:
     """Later layers win: defaults, the run's stored config, recipes and files in order, variables, flags."""
     settings: list[Setting] = []
@@ -55,9 +63,13 @@ def load_config(
     for key, value in flags.items():
         if value is not None:
             settings.append(Setting(key, literal(value), "--" + key.rpartition(".")[2]))
-    config = _validate(_merge(settings), {setting.key: setting for setting in settings})
+    settings += _swarm_flags(swarm, listen or (), peers or (), identity)
+    values = _merge(settings)
+    if run_dir is not None and values.get(_IDENTITY) == str(run_dir.resolve() / IDENTITY_FILE):
+        values[_IDENTITY] = None  # the same file, and this way it moves with the folder
+    config = _validate(values, {setting.key: setting for setting in settings})
     check_trl(config.solver)
-    return config
+    return _sharing_its_tasks(config) if share_tasks else config
 
 
 def dump_config(config: Config) -> str:
@@ -72,6 +84,28 @@ def describe_changes(old: Config, new: Config) -> list[str]:
     return [
         f"{key}: {_shown(before[key])} -> {_shown(after[key])}" for key in after if before[key] != after[key]
     ]
+
+
+def _swarm_flags(
+    swarm: bool | None, listen: Sequence[str], peers: Sequence[str], identity: str | Path | None
+) -> Iterator[Setting]:
+    for key, flag, addresses in (("swarm.listen", "--listen", listen), ("swarm.peers", "--peer", peers)):
+        if addresses:
+            if swarm is False:
+                raise BadInput(f"{flag} is for a node in a swarm. Leave out either it or --no-swarm.")
+            swarm = True
+            yield Setting(key, literal(",".join(addresses)), flag)
+    if swarm is not None:
+        yield Setting("swarm.enabled", swarm, "--swarm")
+    if identity is not None:
+        if not str(identity).strip():  # as from an unset variable; going on would make another identity
+            raise BadInput("--identity is empty. Name a file, or leave it out.")
+        yield Setting(_IDENTITY, literal(str(identity)), "--identity")
+
+
+def _sharing_its_tasks(config: Config) -> Config:
+    shared = tuple(dict.fromkeys((*config.swarm.shared_sources, config.proposer.tasks)))
+    return config.model_copy(update={"swarm": config.swarm.model_copy(update={"shared_sources": shared})})
 
 
 def _merge(settings: list[Setting]) -> dict[str, Any]:
@@ -90,8 +124,9 @@ def _merge(settings: list[Setting]) -> dict[str, Any]:
             value = OmegaConf.select(merged, key, throw_on_missing=True)
             if OmegaConf.is_config(value):
                 value = OmegaConf.to_container(value, resolve=True)
-            if key in _PATH_KEYS and isinstance(value, str) and value not in ("", _PATH_KEYS[key]):
-                value = _absolute(value, setting.folders)
+            if key in LIST_KEYS:
+                value = list_items(value, setting)
+            value = with_absolute_paths(key, value, setting.folders)
             if isinstance(value, str) and value.strip().lower() in get_args(KEYS[key].annotation):
                 value = value.strip().lower()
             values[key] = value
@@ -105,8 +140,8 @@ def _check_sizes(settings: list[Setting]) -> None:
     references = 0
     for setting in settings:
         text = str(setting.value)
-        if len(text) > MAX_VALUE_LENGTH:
-            raise BadInput(f"{setting.where}: {setting.key} is longer than {MAX_VALUE_LENGTH} characters.")
+        if len(text) > (limit := MAX_LIST_LENGTH if setting.key in LIST_KEYS else MAX_VALUE_LENGTH):
+            raise BadInput(f"{setting.where}: {setting.key} is longer than {limit} characters.")
         # An odd number of backslashes escapes it.
         opened = re.findall(r"(?<!\\)(?:\\\\)*\$\{(oc\.env:)?", text)
         references += opened.count("")
@@ -114,15 +149,6 @@ def _check_sizes(settings: list[Setting]) -> None:
             raise BadInput(
                 f"{setting.where}: a config may hold at most {MAX_REFERENCES} ${{...}} references."
             )
-
-
-def _absolute(value: str, folders: tuple[Path, ...]) -> str:
-    """A path that exists, made absolute so that the run resumes from any folder. Else it may be a Hub id."""
-    for folder in folders:
-        if os.path.exists(path := folder / os.path.expanduser(value)):
-            # A link to a file keeps its name, since the ending tells the format.
-            return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
-    return value
 
 
 def _validate(values: dict[str, Any], settings: dict[str, Setting]) -> Config:

@@ -33,6 +33,31 @@ Threads = Annotated[int | None, typer.Option("--threads", metavar="N", help="The
 Nats = Annotated[
     str | None, typer.Option("--nats", metavar="URL", envvar="WAGGLE_NATS", help="An existing NATS broker.")
 ]
+Swarm = Annotated[
+    bool | None,
+    typer.Option("--swarm/--no-swarm", help="Trade rollouts with peers. A resumed run stays as it was."),
+]
+Listen = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--listen",
+        metavar="MULTIADDR",
+        help="Where peers reach us, as in /ip4/0.0.0.0/tcp/38331. Repeatable.",
+    ),
+]
+Peers = Annotated[
+    list[str] | None,
+    typer.Option("--peer", metavar="MULTIADDR", help="The address of a node to join. Repeatable."),
+]
+IdentityFile = Annotated[
+    str | None,
+    typer.Option(
+        "--identity", metavar="PEM", help="The identity file; by default swarm.pem in the run folder."
+    ),
+]
+ShareTasks = Annotated[
+    bool, typer.Option("--share-tasks", help="Let this run's own tasks, with their tests, go to peers.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -55,6 +80,11 @@ def service_app(name: str, help: str, start: Callable[["Config", str, Path], Non
         steps: Steps = None,
         threads: Threads = None,
         overrides: Overrides = None,
+        swarm: Swarm = None,
+        listen: Listen = None,
+        peers: Peers = None,
+        identity: IdentityFile = None,
+        share_tasks: ShareTasks = False,
     ) -> None:
         from common.config.layers import load_config
         from common.logs import configure
@@ -73,6 +103,11 @@ def service_app(name: str, help: str, start: Callable[["Config", str, Path], Non
             tasks=tasks,
             steps=steps,
             threads=threads,
+            swarm=swarm,
+            listen=listen,
+            peers=peers,
+            identity=identity,
+            share_tasks=share_tasks,
         )
         start(config, nats, run_dir)
 

@@ -130,6 +130,8 @@ def _typed(key: str, text: str, where: str) -> Any:
     kinds = (annotation, *get_args(annotation))
     if type(None) in kinds and text.lower() in ("", "~", "null", "none"):
         return None
+    if get_origin(annotation) is tuple and not text.startswith(("[", "- ")):
+        return None if text.lower() in ("~", "null", "none") else literal(text)  # split later, at its commas
     if any(get_origin(kind) in (list, tuple, dict) for kind in kinds):
         return literal(next(iter(yaml_documents(text, where, MAX_ALIASED)), None))
     return literal(text)

@@ -12,8 +12,9 @@ from common.errors import BadInput
 from common.runs.atomic import write_atomic
 
 FORMAT = 1
+IDENTITY_FILE = "swarm.pem"
 _MARKER = "run.json"
-_PARTS = ("node", "proposer", "solver")
+_PARTS = ("node", "proposer", "solver", "bridge")
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ COMMANDS = {
     "proposer": Entry("services.proposer.cli:app", "The service that chooses what to practise."),
     "solver": Entry("services.solver.cli:app", "The service that answers, then learns."),
     "evaluator": Entry("services.evaluator.cli:app", "The service that runs answers and rewards them."),
+    "bridge": Entry("services.bridge.cli:app", "The service that trades work with a swarm."),
+    "identity": Entry("services.bridge.identity_cli:app", "Show, create or back up a node's identity."),
 }
 
 ADVICE = {

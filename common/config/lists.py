@@ -1,0 +1,51 @@
+"""Keys that hold a list, which people write as one value, with commas, or as YAML."""
+
+import json
+import re
+from typing import Any, get_origin
+
+from common.config.keys import KEYS
+from common.config.paths import existing_path
+from common.config.settings import Setting
+from common.errors import BadInput
+
+LIST_KEYS = {key for key, field in KEYS.items() if get_origin(field.annotation) is tuple}
+
+# In base58: the hash of an RSA key, or an Ed25519 or secp256k1 key itself.
+_PEER_ID = re.compile(r"(?=[1-9A-HJ-NP-Za-km-z]+\Z)(Qm.{44}|12D3Koo.{45}|16Uiu2HA.{45})")
+
+
+def list_items(value: Any, setting: Setting) -> list[str]:
+    """The items of a list key's value, checked, each once."""
+    if isinstance(value, dict):
+        raise BadInput(
+            f"{setting.where}: {setting.key} should be a list: [one, two], or lines that begin with `- `."
+        )
+    items = []
+    for number, item in enumerate(value if isinstance(value, list) else _split(value, setting), 1):
+        item = str(item).strip() if isinstance(item, str | int | float) else item
+        if item in (None, ""):  # a dash with nothing after it, or a comma at the end
+            continue
+        if problem := _problem(setting.key, item):
+            shown = json.dumps(item, default=str)[:200]
+            raise BadInput(f"{setting.where}: item {number} of {setting.key} is {shown}, but {problem}.")
+        items.append(item)
+    return list(dict.fromkeys(items))
+
+
+def _split(value: Any, setting: Setting) -> list[str]:
+    text = "" if value is None else str(value).strip()
+    if setting.key != "swarm.shared_sources":
+        return re.split(r"\s*[,\s]\s*", text)
+    # A file's name may hold spaces, and even commas.
+    return [text] if existing_path(text, setting.folders) else re.split(r"[,\n]", text)
+
+
+def _problem(key: str, item: Any) -> str | None:
+    if not isinstance(item, str):
+        return "it should be one piece of text"
+    if key == "swarm.allow" and not _PEER_ID.fullmatch(item):
+        if "/p2p/" in item:
+            return "it should be a peer id: only the part after the last /p2p/"
+        return "it should be a peer id, such as `waggle identity show` prints on that peer's machine"
+    return None

@@ -1,0 +1,37 @@
+"""Makes the paths in a config absolute, so that a run resumes from any folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+# Keys that may name a local path, each with the word that never does.
+_MAYBE_PATHS = {
+    "proposer.tasks": "builtin",
+    "swarm.shared_sources": "builtin",  # compared with proposer.tasks, so resolved in the same way
+    "solver.model": "auto",
+    "solver.trl.deepspeed": "",
+}
+
+
+def with_absolute_paths(key: str, value: Any, folders: tuple[Path, ...]) -> Any:
+    if isinstance(value, list):
+        return [with_absolute_paths(key, item, folders) for item in value]
+    if not isinstance(value, str) or not value:
+        return value
+    if key == "swarm.identity":  # always a path, though the file may be yet to be made
+        return existing_path(value, folders) or _resolved((*folders, Path())[0] / os.path.expanduser(value))
+    if key in _MAYBE_PATHS and value != _MAYBE_PATHS[key]:
+        return existing_path(value, folders) or value  # else it may be a Hub id
+    return value
+
+
+def existing_path(value: str, folders: tuple[Path, ...]) -> str | None:
+    paths = (folder / os.path.expanduser(value) for folder in folders)
+    return next((_resolved(path) for path in paths if os.path.exists(path)), None)
+
+
+def _resolved(path: Path) -> str:
+    # A link to a file keeps its name, since the ending tells the format.
+    if os.path.isdir(path):
+        return os.path.realpath(path)
+    return os.path.join(os.path.realpath(path.parent), path.name)
