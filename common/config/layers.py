@@ -17,14 +17,8 @@ from common.config.keys import KEYS, flatten, nest
 from common.config.lists import LIST_KEYS, list_items
 from common.config.paths import with_absolute_paths
 from common.config.schema import Config
-from common.config.settings import (
-    Setting,
-    file_settings,
-    literal,
-    override_setting,
-    source_settings,
-    variable_settings,
-)
+from common.config.setting import Setting, literal
+from common.config.settings import file_settings, override_setting, source_settings, variable_settings
 from common.config.trl import check_trl
 from common.errors import BadInput
 from common.runs.folder import IDENTITY_FILE

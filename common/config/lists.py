@@ -6,7 +6,7 @@ from typing import Any, get_origin
 
 from common.config.keys import KEYS
 from common.config.paths import existing_path
-from common.config.settings import Setting
+from common.config.setting import Setting
 from common.errors import BadInput
 
 LIST_KEYS = {key for key, field in KEYS.items() if get_origin(field.annotation) is tuple}

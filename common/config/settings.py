@@ -1,14 +1,14 @@
 """Reads settings from YAML files, variables and flags. Each remembers where it was written, for errors."""
 
 import os
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from common.config.keys import KEYS, SECTIONS, nearest_key
+from common.config.rl_swarm import is_rl_swarm, rl_swarm_settings
+from common.config.setting import Setting, literal
 from common.errors import BadInput
 from common.text.decoding import MIB, read_text
 from common.text.yaml_values import Mapping, yaml_documents
@@ -18,14 +18,6 @@ MAX_FILE_BYTES = MIB // 4
 MAX_ALIASED = 2**16
 
 _PREFIX = "WAGGLE_"
-
-
-@dataclass(frozen=True)
-class Setting:
-    key: str
-    value: Any  # as OmegaConf reads it, so text that must stay literal is escaped
-    where: str
-    folders: tuple[Path, ...] = (Path(),)  # where to look for a relative path
 
 
 def source_settings(source: str) -> Iterator[Setting]:
@@ -46,7 +38,10 @@ def file_settings(path: Path, folders: tuple[Path, ...]) -> Iterator[Setting]:
     for document in yaml_documents(read_text(path, MAX_FILE_BYTES), str(path), MAX_ALIASED):
         if not isinstance(document, Mapping):
             raise BadInput(f"{path} is not a config file, which holds lines such as `steps: 100`.")
-        yield from _section_settings(document, "", path, folders)
+        if is_rl_swarm(document):
+            yield from rl_swarm_settings(document, path, folders)
+        else:
+            yield from _section_settings(document, "", path, folders)
 
 
 def variable_settings() -> Iterator[Setting]:
@@ -79,19 +74,6 @@ def override_setting(override: str) -> Setting:
         raise BadInput(f"--set takes KEY=VALUE, as in `--set solver.group_size=4`, but got {override!r}.")
     _check_key(key, "--set")
     return Setting(key, _typed(key, text, f"--set {key}"), "--set")
-
-
-def literal(value: Any) -> Any:
-    """`value`, escaped so that OmegaConf gives it back unchanged."""
-    if isinstance(value, dict):
-        return {key: literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [literal(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    if re.fullmatch(r"\\*\?\?\?", value):  # OmegaConf's mark for a missing value
-        return "\\" + value
-    return re.sub(r"(?<!\\)(\\*)\$\{", r"\1\1\\${", value)
 
 
 def _section_settings(

@@ -17,6 +17,14 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def notice(sentence: str) -> None:
+    """Tell the user something, also in a command that keeps no log."""
+    if structlog.is_configured():
+        structlog.get_logger().info(sentence)
+    else:
+        print(printable(sentence), file=sys.stderr)
+
+
 def configure(service: str, for_person: bool = False) -> None:
     """Log to standard error: sentences on a terminal or `for_person`, JSON lines anywhere else."""
 
