@@ -1,5 +1,6 @@
 """A run folder: one node's whole state. Nothing in it names its own path, so it can be moved."""
 
+import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,6 +61,15 @@ class RunFolder:
     @property
     def metrics_path(self) -> Path:
         return self.path / "metrics.jsonl"
+
+    def is_owned(self, part: str) -> bool:
+        """Whether a living process holds this part. It writes nothing, and an owner that comes now waits."""
+        try:
+            with (self.path / part / "lock").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     @contextmanager
     def own(self, part: str) -> Iterator[Path]:

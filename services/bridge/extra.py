@@ -7,7 +7,7 @@ from pathlib import Path
 from common.errors import BadInput
 
 KEY_MODULES = ("cryptography", "base58")
-INSTALL = "Install it with `sh setup.sh swarm` in Waggle's folder, or `pip install 'waggle-rl[swarm]'`."
+INSTALL = "Install it with `sh setup.sh swarm` in Waggle's folder, or `pip install '.[swarm]'` there."
 
 
 def missing_modules(modules: Sequence[str] = ("hivemind", *KEY_MODULES)) -> list[str]:

@@ -6,17 +6,20 @@ import platform
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from common.config.options import DEFAULT_RUN_DIR, RunDir
-from common.errors import WaggleError
-from common.logs import printable
+from common.config.layers import load_config
+from common.config.options import DEFAULT_RUN_DIR, IdentityFile, RunDir, Swarm
+from common.config.swarm import SwarmConfig
+from common.errors import BadInput, WaggleError
+from common.logs import notice, printable
 from common.machine import available_memory, thread_budget
 from services.node.broker_binary import INSTALL_ADVICE, broker_version, installed_broker
 from services.node.child import python_command
 from services.node.exits import explain_exit
+from services.node.finding import Finding
+from services.node.swarm_checks import check_extra, check_identity
 from services.node.wording import size
 
 # What a default run needs: at the least, and in comfort.
@@ -26,15 +29,9 @@ TORCH_SECONDS = 180
 REINSTALL = "Install it again: delete .venv and run ./run.sh, or `pip install --force-reinstall torch`."
 
 
-@dataclass(frozen=True)
-class Finding:
-    state: Literal["ok", "warning", "problem"]
-    fact: str
-    fix: str = ""
-
-
-def doctor(run_dir: RunDir = DEFAULT_RUN_DIR) -> None:
-    """Check Python, memory, disk, torch, the broker and the sandbox, and say how to fix what is wrong."""
+def doctor(run_dir: RunDir = DEFAULT_RUN_DIR, swarm: Swarm = None, identity: IdentityFile = None) -> None:
+    """Check Python, memory, disk, torch, the broker, the sandbox and the swarm, and say how to fix them."""
+    settings = _swarm_settings(run_dir, swarm, identity)
     checks = {
         "python": lambda: check_python(sys.version_info[:3]),
         "memory": lambda: check_memory(available_memory()),
@@ -42,16 +39,26 @@ def doctor(run_dir: RunDir = DEFAULT_RUN_DIR) -> None:
         "torch": check_torch,
         "broker": check_broker,
         "sandbox": check_sandbox,
+        "swarm": lambda: check_extra(settings.enabled),
+        "identity": lambda: check_identity(settings, run_dir),
     }
     problems = []
     for name, check in checks.items():
         finding = check()
-        fix = f"\n{'':17}{finding.fix}" if finding.fix else ""
-        print(printable(f"{finding.state:<8} {name:<7} {finding.fact}{fix}"), flush=True)
+        fix = f"\n{'':18}{finding.fix}" if finding.fix else ""
+        print(printable(f"{finding.state:<8} {name:<8} {finding.fact}{fix}"), flush=True)
         if finding.state == "problem":
             problems.append(name)
     if problems:
         raise WaggleError(f"A node cannot run here until this is fixed: {', '.join(problems)}.")
+
+
+def _swarm_settings(run_dir: Path, swarm: bool | None, identity: str | None) -> SwarmConfig:
+    try:
+        return load_config(run_dir=run_dir, swarm=swarm, identity=identity).swarm
+    except BadInput as error:  # the machine can be checked all the same
+        notice(f"The run's config is left aside: {error}")
+        return SwarmConfig(enabled=bool(swarm), identity=identity and os.path.expanduser(identity))
 
 
 def check_python(version: tuple[int, ...]) -> Finding:

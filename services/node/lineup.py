@@ -18,7 +18,7 @@ from services.node.broker import LocalBroker
 from services.node.broker_binary import find_broker
 from services.node.child import python_command
 from services.node.journal import Journal, Say
-from services.node.supervisor import BROKER, Service
+from services.node.supervisor import BRIDGE, BROKER, Service
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -70,7 +70,7 @@ def line_up(config: Config, run_dir: Path, node_folder: Path, nats: str | None, 
     environment["PYTHONFAULTHANDLER"] = "1"  # a crash in native code leaves a trace in the log
     # Every user of the machine can read a command line, so a URL with a password goes by environment alone.
     where = ["--nats", nats] if nats == without_credentials(nats) else []
-    for name in ("proposer", "solver", "evaluator"):
+    for name in ("proposer", "solver", "evaluator", *([BRIDGE] if config.swarm.enabled else [])):
         arguments = [name, "run", str(config_file), *where, "--run-dir", str(run_dir)]
         services.append(Service(name, service_command(arguments), environment, journal(name)))
     return Lineup(services, nats, token)

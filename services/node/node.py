@@ -22,11 +22,13 @@ from common.runs.metrics import read_metrics
 from services.node.history import History
 from services.node.journal import Journal
 from services.node.lineup import line_up, without_credentials
+from services.node.membership import enter_swarm
 from services.node.memory_kills import MemoryKills, kill_counter
 from services.node.roster import Roster
 from services.node.screen import Screen
 from services.node.summary import summary
-from services.node.supervisor import SOLVER, Supervisor
+from services.node.supervisor import BRIDGE, SOLVER, Supervisor
+from services.node.swarm_status import SwarmWatch
 
 # A wrapper such as `timeout` passes one Ctrl-C on twice: to the process, and to its group.
 ECHO_SECONDS = 0.2
@@ -42,17 +44,24 @@ def run_node(config: Config, folder: RunFolder, nats: str | None) -> None:
             journal.record(level, sentence)
         screen.say(service, level, sentence)
 
+    def invite(lines: str) -> None:
+        journal.record("info", lines)
+        screen.print(lines)
+
     with (
         folder.own("node") as node_folder,
         contextlib.closing(History(folder.metrics_path, screen.on_step)) as history,
     ):
+        peer_id = enter_swarm(config.swarm, folder, say) if config.swarm.enabled else None
+        watch = SwarmWatch(folder.path, peer_id, invite) if peer_id else None
         lineup = line_up(config, folder.path, node_folder, nats, say)
         os.environ[TOKEN_VARIABLE] = lineup.token  # for our own connection
-        roster = Roster(node_folder, without_credentials(lineup.url), config.steps)
+        roster = Roster(node_folder, without_credentials(lineup.url), config.steps, peer_id)
         supervisor = Supervisor(
             lineup.services, config.steps, history.refresh, say, MemoryKills(kill_counter())
         )
-        solver = next(service for service in lineup.services if service.name == SOLVER)
+        services = {service.name: service for service in lineup.services}
+        solver = services[SOLVER]
         told = False
 
         def on_tick() -> None:
@@ -65,6 +74,8 @@ def run_node(config: Config, folder: RunFolder, nats: str | None) -> None:
             if solver.state == "restarting":
                 screen.forget_progress()
             roster.update(lineup.services)
+            if watch:
+                screen.on_swarm(watch.look(services[BRIDGE].state))
             screen.redraw(history, "Stopping." if supervisor.stopping else "Ctrl-C saves and stops.")
 
         async def supervise() -> None:
@@ -78,7 +89,8 @@ def run_node(config: Config, folder: RunFolder, nats: str | None) -> None:
                 journal.record("error", str(error))
                 raise
         resume = ["--nats", without_credentials(nats)] if nats and nats != os.getenv("WAGGLE_NATS") else []
-        lines = summary(read_metrics(folder.metrics_path), config.steps, folder.path, resume)
+        rows = read_metrics(folder.metrics_path)
+        lines = summary(rows, config.steps, folder.path, resume, config.swarm.enabled)
         screen.print("\n".join(["", *lines]))
 
 

@@ -33,11 +33,11 @@ def birth(pid: int) -> float | None:
 
 
 class Roster:
-    def __init__(self, node_folder: Path, nats: str, steps: int) -> None:
+    def __init__(self, node_folder: Path, nats: str, steps: int, peer_id: str | None = None) -> None:
         self._folder = node_folder
         pid = os.getpid()
         self._fixed = {"version": VERSION, "pid": pid, "birth": birth(pid), "nats": nats, "steps": steps}
-        self._fixed["folder"] = node_folder.stat().st_ino
+        self._fixed |= {"folder": node_folder.stat().st_ino, "peer_id": peer_id}
         self._written: dict[str, dict[str, Any]] = {}
 
     def update(self, services: Sequence["Service"]) -> None:
@@ -54,7 +54,7 @@ class Roster:
 
 
 def read_roster(node_folder: Path) -> dict[str, Any]:
-    """`pid`, `nats`, `steps` and `services`, as they are now."""
+    """`pid`, `nats`, `steps`, `peer_id` and `services`, as they are now."""
     path = node_folder / "status.json"
     try:
         stored = json.loads(path.read_bytes())
@@ -62,15 +62,17 @@ def read_roster(node_folder: Path) -> dict[str, Any]:
             raise BadInput(f"{path} was written by a newer Waggle. Upgrade Waggle.")
         here = stored["folder"] == node_folder.stat().st_ino  # a copy of a running node is not running
         supervised = here and _alive(stored)
+        names = [*SERVICES, "bridge"] if "bridge" in stored["services"] else SERVICES
         return {
             "pid": stored["pid"] if supervised else None,
             "nats": stored["nats"] if supervised else None,
             "steps": stored["steps"],
-            "services": {name: _confirm(stored["services"].get(name), here, supervised) for name in SERVICES},
+            "peer_id": stored.get("peer_id"),
+            "services": {name: _confirm(stored["services"].get(name), here, supervised) for name in names},
         }
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         services = {name: _confirm(None, False, False) for name in SERVICES}
-        return {"pid": None, "nats": None, "steps": None, "services": services}
+        return {"pid": None, "nats": None, "steps": None, "peer_id": None, "services": services}
 
 
 def _confirm(entry: dict[str, Any] | None, here: bool, supervised: bool) -> dict[str, Any]:

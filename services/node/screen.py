@@ -17,6 +17,7 @@ from common.bus.messages import Progress, Sample
 from common.logs import printable
 from common.runs.metrics import Metrics
 from services.node.history import History
+from services.node.swarm_status import SwarmSight
 from services.node.view import describe_progress, draw
 from services.node.wording import step_line
 
@@ -57,6 +58,7 @@ class Screen:
         self._live: Live | None = None
         self._progress: Progress | None = None
         self._sample: Sample | None = None
+        self._swarm: SwarmSight | None = None
         self._drawn_at = self._download_told_at = -math.inf
         self._drawn: object = None
 
@@ -109,6 +111,9 @@ class Screen:
     def on_sample(self, sample: Sample) -> None:
         self._sample = sample
 
+    def on_swarm(self, swarm: SwarmSight | None) -> None:
+        self._swarm = swarm
+
     def forget_progress(self) -> None:
         self._progress = None
 
@@ -117,7 +122,7 @@ class Screen:
             return
         self._drawn_at = time.monotonic()
         width, height = self._live.console.size
-        scene = (self._progress, self._sample, footer, width, height)
+        scene = (self._progress, self._sample, footer, width, height, self._swarm)
         if (history.step, scene) != self._drawn:
             self._drawn = (history.step, scene)
             self._live.update(draw(history, self._steps, *scene), refresh=True)

@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from common.config.options import Json, Model, Overrides, Sources, Steps, Tasks, Threads
+from common.config.options import (
+    IdentityFile,
+    Json,
+    Listen,
+    Model,
+    Overrides,
+    Peers,
+    ShareTasks,
+    Sources,
+    Steps,
+    Swarm,
+    Tasks,
+    Threads,
+)
 from common.errors import BadInput
 
 
@@ -20,6 +33,11 @@ def show_config(
     steps: Steps = None,
     threads: Threads = None,
     overrides: Overrides = None,
+    swarm: Swarm = None,
+    listen: Listen = None,
+    peers: Peers = None,
+    identity: IdentityFile = None,
+    share_tasks: ShareTasks = False,
     as_json: Json = False,
 ) -> None:
     """Print the resolved, validated config, as YAML that can be used as a config file."""
@@ -28,6 +46,17 @@ def show_config(
     if run_dir is not None and not (run_dir / "config.yaml").exists():
         raise BadInput(f"{run_dir} holds no run's config. Check the path, or leave out --run-dir.")
     config = load_config(
-        sources, overrides=overrides, run_dir=run_dir, model=model, tasks=tasks, steps=steps, threads=threads
+        sources,
+        overrides=overrides,
+        run_dir=run_dir,
+        model=model,
+        tasks=tasks,
+        steps=steps,
+        threads=threads,
+        swarm=swarm,
+        listen=listen,
+        peers=peers,
+        identity=identity,
+        share_tasks=share_tasks,
     )
     print(json.dumps(config.model_dump(mode="json"), indent=2) if as_json else dump_config(config).rstrip())

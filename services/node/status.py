@@ -2,22 +2,25 @@
 
 import contextlib
 import json
+from typing import Any
 
 from common.config.options import DEFAULT_RUN_DIR, Json, RunDir
 from common.logs import printable
 from common.runs.folder import RunFolder
 from services.node.history import History
 from services.node.roster import read_roster
+from services.node.swarm_status import SwarmSight, idle_state, swarm_report
 from services.node.wording import step_line
 
 
 def status(run_dir: RunDir = DEFAULT_RUN_DIR, as_json: Json = False) -> None:
-    """Show a run's last finished step, and the state of each service that `waggle up` started."""
+    """Show a run's last finished step, the state of each service that `waggle up` started, and its swarm."""
     folder = RunFolder.open(run_dir)
     roster = read_roster(folder.path / "node")
+    swarm = _swarm(folder, roster.pop("peer_id"), roster)
     with contextlib.closing(History(folder.metrics_path)) as history:
         if as_json:
-            print(json.dumps({"step": history.step, **roster, "swarm": None}))
+            print(json.dumps({"step": history.step, **roster, "swarm": swarm}))
             return
         running = (
             f"running (pid {roster['pid']}, broker {roster['nats']})" if roster["pid"] else "not running"
@@ -28,4 +31,22 @@ def status(run_dir: RunDir = DEFAULT_RUN_DIR, as_json: Json = False) -> None:
         pid = f"  pid {service['pid']}" if service["pid"] else ""
         restarts = f"  restarts {service['restarts']}" if service["restarts"] else ""
         lines.append(f"  {name:<10} {service['state']}{pid}{restarts}")
+    if swarm:
+        sight = SwarmSight.of(swarm)
+        lines.append(f"In the swarm it is {swarm.get('name')} ({swarm['peer_id']}): {sight.company}.")
+        lines += [*filter(None, [sight.problem]), *sight.invitation]
+        if others := [f"  {address}" for address in swarm["addresses"] if address != sight.address]:
+            lines += ["Its other addresses:", *others]
     print(printable("\n".join(lines)))
+
+
+def _swarm(folder: RunFolder, peer_id: str | None, roster: dict[str, Any]) -> dict[str, Any] | None:
+    bridge = roster["services"].get("bridge")
+    live = folder.is_owned("bridge")
+    if live and not (bridge and bridge["pid"]):  # one that was started by hand
+        return swarm_report(folder.path, None, live, "starting", strict=True)
+    if bridge is None and roster["steps"] is not None:  # the last `up` was in no swarm
+        return None
+    return swarm_report(
+        folder.path, peer_id, live, idle_state(bridge["state"] if bridge else ""), strict=True
+    )

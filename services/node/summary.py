@@ -16,7 +16,9 @@ NOTHING_LEARNED = (
 )
 
 
-def summary(rows: Sequence[Metrics], steps: int, run_dir: Path, resume: Sequence[str]) -> list[str]:
+def summary(
+    rows: Sequence[Metrics], steps: int, run_dir: Path, resume: Sequence[str], in_swarm: bool = False
+) -> list[str]:
     """`resume` holds the arguments that `waggle up` needs again because the run folder does not keep them."""
     if not rows:
         return ["Stopped before the first step was finished. The same command starts again."]
@@ -28,6 +30,7 @@ def summary(rows: Sequence[Metrics], steps: int, run_dir: Path, resume: Sequence
         f"{opening}, with {spent} of training in all. The run is in {run_dir}.",
         _validation(rows),
         *_training(rows),
+        *_peers(rows, in_swarm, run_dir),
         *([NOTHING_LEARNED] if all(row.get("groups_trained") == 0 for row in rows) else []),
         "",
         "Compare the model before and after, on test tasks that it has never seen (--limit N is quicker):",
@@ -76,6 +79,16 @@ def _training(rows: Sequence[Metrics]) -> list[str]:
         f"Training reward: {fmean(rewards[:window]):.2f} in the first {window} steps, "
         f"{fmean(rewards[-window:]):.2f} in the last {window} (on different tasks)."
     ]
+
+
+def _peers(rows: Sequence[Metrics], in_swarm: bool, run_dir: Path) -> list[str]:
+    counts = [int(count) for row in rows if (count := number(row, "foreign_groups"))]
+    if counts:
+        groups = f"{sum(counts)} group{'' if sum(counts) == 1 else 's'}"
+        return [f"Learned from {groups} that peers sampled, in {len(counts)} of {len(rows)} steps."]
+    if in_swarm:
+        return [f"No group from a peer was learned from. {run_dir / 'logs/bridge.log'} tells of the swarm."]
+    return []
 
 
 def _unused(name: str) -> str:

@@ -1,4 +1,7 @@
-"""Keeps a node's processes running until the solver is done, and then stops them in order."""
+"""Keeps a node's processes running until the solver is done, and then stops them in order.
+
+Training does not depend on the bridge, so that one is never given up.
+"""
 
 import asyncio
 import signal
@@ -12,7 +15,7 @@ from services.node.exits import CRASH_LOOP, explain_exit
 from services.node.journal import Journal, Say
 from services.node.memory_kills import MemoryKills
 
-SOLVER, BROKER = "solver", "broker"
+SOLVER, BROKER, BRIDGE = "solver", "broker", "bridge"
 RESUMPTION = "The same command goes on from the last checkpoint."
 
 
@@ -23,6 +26,8 @@ class Patience:
     tick: float = 0.1
     first_restart: float = 0.5  # doubled after each further end with no progress
     longest_restart: float = 15
+    longest_bridge_restart: float = 300  # each start loads torch, which takes a core from training
+    bridge_settled: float = 300  # after which a bridge has started well
     saving: float = 900  # for the solver to stop, when it may have something to save
     stopping: float = 10  # for anything else to stop
 
@@ -37,6 +42,7 @@ class Service:
 
     state: str = "stopped"  # or running, restarting, stopping, failed
     child: Child | None = None
+    started: float = 0
     restarts: int = 0
     failures: int = 0  # since the last progress, as is `weight`
     weight: int = 0
@@ -97,7 +103,8 @@ class Supervisor:
         if (step := self._current_step()) > self._furthest_step:
             self._furthest_step = step
             for service in self.services:
-                service.failures = service.weight = 0
+                if service.name != BRIDGE:  # steps go on without it, so they say nothing about it
+                    service.failures = service.weight = 0
         for service in self.services:
             self._tend(service)
         if self.stopping:
@@ -121,15 +128,21 @@ class Supervisor:
 
     def _start(self, service: Service) -> None:
         service.before_start(service.failures)
-        service.child = Child(service.command, service.environment)
-        service.state = "running"
+        service.started = time.monotonic()
+        try:
+            service.child = Child(service.command, service.environment)
+            service.state = "running"
+        except OSError as error:
+            if service.name != BRIDGE:
+                raise
+            self._restart_later(service, f"The bridge could not be started: {error.strerror}.")
 
     def _ended(self, service: Service, status: int) -> None:
         asked = service.state == "stopping"
         service.state = "stopped"
         words = service.journal.last_words()
         end = explain_exit(service.name, status, words, self._memory_kills.just_happened())
-        if status == BadInput.exit_status and service.name != BROKER:  # a Go program exits 2 on a panic
+        if status == BadInput.exit_status and self._may_refuse(service):
             self._fail(service, BadInput(words or end.sentence))
         elif asked:
             # SIGTERM itself ends only a solver that is still starting, which has nothing to lose.
@@ -137,23 +150,38 @@ class Supervisor:
                 self._fail(service, WaggleError(f"{end.sentence} {RESUMPTION}"))
         elif service.name == SOLVER and status == 0 and self._current_step() >= self._steps:
             self.stop()
+        elif service.name == BRIDGE:
+            service.failures = 0 if self._settled(service) else service.failures
+            self._restart_later(service, f"{end.sentence} Training goes on without peers.")
+        elif service.weight + end.weight >= CRASH_LOOP:
+            self._fail(
+                service,
+                WaggleError(
+                    f"The {service.name} ended {service.failures + 1} times with no progress, so the node "
+                    f"has stopped. {end.sentence} Its log is {service.journal.path}."
+                ),
+            )
         else:
-            service.failures += 1
             service.weight += end.weight
-            if service.weight >= CRASH_LOOP:
-                self._fail(
-                    service,
-                    WaggleError(
-                        f"The {service.name} ended {service.failures} times with no progress, so the node "
-                        f"has stopped. {end.sentence} Its log is {service.journal.path}."
-                    ),
-                )
-                return
-            wait = self._patience.first_restart * 2 ** (service.failures - 1)
-            wait = min(wait, self._patience.longest_restart)
-            service.state, service.deadline = "restarting", time.monotonic() + wait
-            again = "" if self._stops_next(service) else f" Starting it again in {wait:g} s."
-            self._say("node", "warning", end.sentence + again)
+            self._restart_later(service, end.sentence)
+
+    def _may_refuse(self, service: Service) -> bool:
+        """Whether its status 2 means that the command was wrong, and so ends the node."""
+        if service.name == BRIDGE:
+            return not (service.restarts or self.stopping or self._settled(service))
+        return service.name != BROKER  # a Go program exits 2 on a panic
+
+    def _settled(self, service: Service) -> bool:
+        return time.monotonic() - service.started >= self._patience.bridge_settled
+
+    def _restart_later(self, service: Service, why: str) -> None:
+        patience = self._patience
+        longest = patience.longest_bridge_restart if service.name == BRIDGE else patience.longest_restart
+        wait = min(patience.first_restart * 2 ** min(service.failures, 30), longest)
+        service.failures += 1
+        service.state, service.deadline = "restarting", time.monotonic() + wait
+        again = "" if self._stops_next(service) else f" Starting it again in {wait:g} s."
+        self._say("node", "warning", why + again)
 
     def _fail(self, service: Service, failure: WaggleError) -> None:
         service.state = "failed"

@@ -2,12 +2,17 @@
 
 from common.config.options import (
     DEFAULT_RUN_DIR,
+    IdentityFile,
+    Listen,
     Model,
     Nats,
     Overrides,
+    Peers,
     RunDir,
+    ShareTasks,
     Sources,
     Steps,
+    Swarm,
     Tasks,
     Threads,
 )
@@ -22,16 +27,38 @@ def up(
     overrides: Overrides = None,
     threads: Threads = None,
     nats: Nats = None,
+    swarm: Swarm = None,
+    listen: Listen = None,
+    peers: Peers = None,
+    identity: IdentityFile = None,
+    share_tasks: ShareTasks = False,
 ) -> None:
-    """Run a whole node: broker, proposer, solver and evaluator. A run folder that has steps resumes."""
+    """Run a whole node: broker, proposer, solver, evaluator, and bridge in a swarm. An old run resumes."""
     from common.config.layers import load_config
+    from common.logs import notice
     from common.runs.folder import RunFolder
+    from services.node.membership import check_swarm
     from services.node.node import run_node
 
     # A folder is checked before its config is read, and made only once the config is known to be good.
     if (run_dir / "config.yaml").exists():
         RunFolder.create(run_dir)
     config = load_config(
-        sources, overrides=overrides, run_dir=run_dir, model=model, tasks=tasks, steps=steps, threads=threads
+        sources,
+        overrides=overrides,
+        run_dir=run_dir,
+        model=model,
+        tasks=tasks,
+        steps=steps,
+        threads=threads,
+        swarm=swarm,
+        listen=listen,
+        peers=peers,
+        identity=identity,
+        share_tasks=share_tasks,
     )
+    if config.swarm.enabled:
+        check_swarm(config.swarm, run_dir)
+    elif swarm is None and (identity or share_tasks or config.swarm.peers or config.swarm.listen):
+        notice("This node trains alone, so its swarm settings have no effect. To be in a swarm, add --swarm.")
     run_node(config, RunFolder.create(run_dir), nats or None)

@@ -12,6 +12,7 @@ from rich.text import Text
 from common.bus.messages import Progress, Sample
 from common.logs import printable
 from services.node.history import History, number
+from services.node.swarm_status import SwarmSight
 from services.node.wording import duration, size
 
 BLOCKS = "▁▂▃▄▅▆▇█"
@@ -29,6 +30,7 @@ def draw(
     footer: str,
     width: int,
     height: int,
+    swarm: SwarmSight | None = None,
 ) -> RenderableType:
     grid = Table.grid(padding=(0, 1))
     bar_width = max(0, min(TREND_WIDTH, width - LABEL_WIDTH - 36))
@@ -72,11 +74,37 @@ def draw(
         last = history.recent[-1]
         pace = f"{duration(number(last, 'seconds') or 0)} a step"
         add("speed", line(f"{number(last, 'tokens_per_second') or 0:.0f} tokens/s, {pace}"))
+    if swarm and height > grid.row_count + 3:
+        add("swarm", line(f"{swarm.company}{_foreign_groups(history)}"))
+    if swarm and swarm.problem and height > grid.row_count + 3:
+        add("", line(swarm.problem, "yellow"))
 
     # A view taller than the terminal cannot be redrawn in place.
-    room = min(ANSWER_LINES, height - grid.row_count - 6)
+    address = _address(swarm, width, height - grid.row_count - 3)
+    room = min(ANSWER_LINES, height - grid.row_count - len(address) - 6)
     answer = _answer(sample, room) if sample and room > 0 else []
-    return Group(Rule(style="dim"), grid, *answer, line(footer, "dim"))
+    return Group(Rule(style="dim"), grid, *address, *answer, line(footer, "dim"))
+
+
+def _foreign_groups(history: History) -> str:
+    counts = [number(row, "foreign_groups") or 0 for row in history.recent][-PACE_STEPS:]
+    if not counts:
+        return ""
+    earlier = f", {sum(counts):.0f} in the last {len(counts)}" if len(counts) > 1 else ""
+    return f"; foreign groups: {counts[-1]:.0f} in this step{earlier}"
+
+
+def _address(swarm: SwarmSight | None, width: int, room: int) -> list[Text]:
+    """Whole or not at all, and on one line where it fits, so that it can be copied."""
+    if swarm is None or swarm.address is None:
+        return []
+    label, address = "join with", f"--peer {swarm.address}"
+    if LABEL_WIDTH + 1 + len(address) <= width:
+        lines = [line(f"{label:<{LABEL_WIDTH}} ", "dim").append(line(address, "not dim bold"))]
+    else:
+        pieces = [swarm.address[start : start + width] for start in range(0, len(swarm.address), width)]
+        lines = [line(f"{label} --peer", "dim"), *(line(piece, "bold") for piece in pieces)]
+    return lines if len(lines) <= room else []
 
 
 def _answer(sample: Sample, room: int) -> list[RenderableType]:

@@ -35,6 +35,8 @@ def step_line(row: Metrics, steps: int | None) -> str:
     ):
         if (value := number(row, key)) is not None:
             parts.append(form(value))
+    if foreign := number(row, "foreign_groups"):
+        parts.append(f"foreign groups {foreign:.0f}")
     return "  ".join(parts)
 
 

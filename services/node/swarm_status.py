@@ -1,0 +1,129 @@
+"""The swarm as the bridge reports it in `bridge/status.json`. What a dead bridge left there is not news."""
+
+import contextlib
+import ipaddress
+import json
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from common.errors import BadInput
+from common.runs.folder import RunFolder
+from services.bridge.names import name_of
+
+VERSION = 1
+LOCAL_ONLY = (
+    "Only this machine can reach that. For others, add --listen /ip4/0.0.0.0/tcp/38331 and open that port."
+)
+
+
+def status_path(run_dir: Path) -> Path:
+    return run_dir / "bridge" / "status.json"
+
+
+def read_bridge_status(run_dir: Path, strict: bool = False) -> dict[str, Any]:
+    """The file's content, or nothing if it is missing or damaged, or newer and not `strict`."""
+    path = status_path(run_dir)
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+        if stored["version"] > VERSION:
+            if strict:
+                raise BadInput(f"{path} was written by a newer Waggle. Upgrade Waggle.")
+        elif (
+            isinstance(stored["addresses"], list)
+            and all(isinstance(text, str) for text in (stored["peer_id"], *stored["addresses"]))
+            and isinstance(stored["peers"], int)
+        ):
+            return stored
+    return {}
+
+
+def swarm_report(
+    run_dir: Path, peer_id: str | None, live: bool, idle: str, strict: bool = False
+) -> dict[str, Any] | None:
+    """The status of the node `peer_id`, if that is known. `idle` is its state unless the file is `live`."""
+    stored = read_bridge_status(run_dir, strict)
+    if peer_id and stored.get("peer_id") != peer_id:
+        stored, live = {"peer_id": peer_id, "name": name_of(peer_id)}, False
+    if not stored:
+        return None
+    return stored if live else stored | {"addresses": [], "peers": 0, "state": idle, "problem": None}
+
+
+def idle_state(bridge_state: str) -> str:
+    """The swarm's state while there is no word from the bridge, whose process is in `bridge_state`."""
+    return {"running": "starting", "restarting": "restarting"}.get(bridge_state, "stopped")
+
+
+@dataclass(frozen=True)
+class SwarmSight:
+    """What the live view shows of a swarm."""
+
+    address: str | None
+    peers: int
+    state: str
+    problem: str | None
+
+    @classmethod
+    def of(cls, report: dict[str, Any]) -> "SwarmSight":
+        problem = report.get("problem")
+        address = min(report["addresses"], key=_narrowness, default=None)
+        return cls(
+            address, report["peers"], str(report.get("state") or ""), str(problem) if problem else None
+        )
+
+    @property
+    def company(self) -> str:
+        count = f"{self.peers} peer{'' if self.peers == 1 else 's'}" if self.peers else "no peers"
+        return ", ".join(filter(None, (self.state, count)))
+
+    @property
+    def invitation(self) -> list[str]:
+        if self.address is None:
+            return []
+        lines = ["Another node joins this one with:", f"  --peer {shlex.quote(self.address)}"]
+        return [*lines, LOCAL_ONLY] if _narrowness(self.address) == _LOOPBACK else lines
+
+
+class SwarmWatch:
+    """Follows the bridge for `waggle up`, and passes each new address on."""
+
+    def __init__(self, run_dir: Path, peer_id: str, tell: Callable[[str], None]) -> None:
+        self._run_dir, self._peer_id, self._tell = run_dir, peer_id, tell
+        self._told: str | None = None
+        self._seen: object = None
+        self._left_behind: object = None
+        self._sight: SwarmSight | None = None
+
+    def look(self, bridge_state: str) -> SwarmSight | None:
+        written = None
+        with contextlib.suppress(OSError):
+            stat = status_path(self._run_dir).stat()
+            written = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+        if not RunFolder(self._run_dir).is_owned("bridge"):
+            self._left_behind = written
+        live = written != self._left_behind
+        if (written, live, bridge_state) != self._seen:
+            self._seen = (written, live, bridge_state)
+            report = swarm_report(self._run_dir, self._peer_id, live, idle_state(bridge_state))
+            self._sight = sight = SwarmSight.of(report) if report else None
+            if sight and sight.address not in (None, self._told):
+                self._told = sight.address
+                self._tell("\n".join(sight.invitation))
+        return self._sight
+
+
+_ANYWHERE, _RELAYED, _NEARBY, _LOOPBACK = range(4)
+
+
+def _narrowness(address: str) -> int:
+    """How few machines can reach it."""
+    host = [*address.split("/"), "", ""][2]
+    try:
+        ip = ipaddress.ip_address(host)
+        reach = _LOOPBACK if ip.is_loopback else _ANYWHERE if ip.is_global else _NEARBY
+    except ValueError:
+        reach = _LOOPBACK if host == "localhost" else _ANYWHERE
+    return max(reach, _RELAYED) if "/p2p-circuit" in address else reach
