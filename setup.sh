@@ -76,11 +76,12 @@ install() {
             "disk space, then run the same command again."
 }
 
-echo "Installing Waggle into $PWD/.venv. This takes a few minutes, once."
+echo "Installing Waggle${extra:+ and its $extra extra} into $PWD/.venv. This takes a few minutes, once."
 rm -f .venv/waggle-pins*
 # torch goes first and alone, so that pip takes a build that this machine is set up to prefer.
 install "$(grep '^torch==' constraints.txt)"
 echo "Installing the other packages."
 install --quiet --editable ".${extra:+[$extra]}"
 echo "$wanted" | tee .venv/waggle-pins >".venv/$stamp"
+[ "$extra" != dev ] || cp .venv/waggle-pins .venv/waggle-pins-swarm # dev includes it
 echo "Installed."
