@@ -87,6 +87,7 @@ class Reward(Record):
     passed: int = 0
     total: int = 0
     detail: str = ""  # the first failing test, or why there is no score
+    refusal: Literal["needless", "slow"] | None = None  # why a peer's answer has none, where it is to blame
 
 
 class Rewards(Message):
@@ -131,7 +132,7 @@ class Review(Message):
     """What the solver made of a peer's group, for that peer's standing."""
 
     kind: Literal["review"] = "review"
-    peer: str
+    id: str  # the group's
     outcome: Literal["trained", "unlikely"]
 
 

@@ -59,7 +59,7 @@ class SwarmConfig(Section):
     """Clean peers' answers and refuse suspect ones. Off, a hostile peer can teach the model what it likes."""
     imports: tuple[str, ...] = _IMPORTS
     """The modules that a peer's answer may import."""
-    max_surprise: float = Field(16, gt=0)
+    max_surprise: float = Field(12, gt=0)
     """A peer's answer is refused if any stretch of it surprises our model by more nats than this."""
 
     @property

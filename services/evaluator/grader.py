@@ -15,11 +15,12 @@ from common.machine import available_memory
 from services.evaluator.execution import Limits, execute
 from services.evaluator.isolation import isolation_of
 from services.evaluator.launcher import Launcher, SandboxFault
-from services.evaluator.rewards import Attempt, Finding, reward, unscored
+from services.evaluator.rewards import LIMITS, Attempt, Finding, reward, unscored
 from services.evaluator.sandbox.report import CHECKS_NOTHING
 
 REFERENCE_MULTIPLE = 50
 MAX_ANSWER_CHARACTERS = 1_000_000
+FOREIGN_SECONDS = 1  # of CPU time, when a peer wrote the answer or the tests
 _STARTING_SECONDS = 0.01  # about what any process costs, which is no reason to allow more
 _REMEMBERED_TASKS = 4096
 
@@ -81,36 +82,44 @@ class Grader:
             return [unscored(task, f"Another node's code is not run here. {self.isolation.summary}")] * len(
                 completions
             )
-        futures = {completion: self.submit(task, completion) for completion in dict.fromkeys(completions)}
+        futures = {
+            each: self._threads.submit(self._grade, task, each, local) for each in dict.fromkeys(completions)
+        }
         return [futures[completion].result() for completion in completions]
 
     def submit(self, task: CodeTask, completion: str) -> Future[Reward]:
-        return self._threads.submit(self._grade, task, completion)
+        return self._threads.submit(self._grade, task, completion, True)
 
-    def fitness(self, task: CodeTask) -> Fitness:
+    def fitness(self, task: CodeTask, *, local: bool = True) -> Fitness:
         """Whether the task can teach anything: its reference, if any, passes, and an empty answer fails."""
         if task.reference is not None:
-            solved = self.submit(task, task.reference).result()
+            [solved] = self.grade(task, [task.reference], local=local)
             if solved.verdict != "passed":
                 return Fitness(
                     fit=False,
                     reason=f"Its reference does not pass ({solved.verdict}). {solved.detail}".strip(),
                 )
-        empty = self.submit(task, "pass").result()
+        [empty] = self.grade(task, ["pass"], local=local)
         if empty.verdict == "passed":
             return Fitness(fit=False, reason="An empty answer passes its tests.")
         if empty.verdict == "unscored" or empty.detail.startswith(CHECKS_NOTHING):
             return Fitness(fit=False, reason=empty.detail)
+        if not local and empty.verdict in (*LIMITS, "syntax error"):
+            return Fitness(fit=False, reason=f"Its tests end in a {empty.verdict} whatever the answer.")
         return Fitness(fit=True)
 
-    def _grade(self, task: CodeTask, completion: str) -> Reward:
+    def _grade(self, task: CodeTask, completion: str, local: bool) -> Reward:
         if not task.tests:
             return unscored(task, "The task has no tests.")
         if len(completion) > MAX_ANSWER_CHARACTERS:
             detail = f"The answer is longer than {MAX_ANSWER_CHARACTERS:,} characters."
             return reward(task, Attempt(final=Finding(verdict="error", detail=detail)))
         try:
-            return reward(task, self._attempt(task, completion))
+            if local:
+                return reward(task, self._attempt(task, completion))
+            return reward(
+                task, self._execute(task, completion, min(self._config.cpu_seconds, FOREIGN_SECONDS))
+            )
         except (SandboxFault, OSError) as error:
             return unscored(task, f"The sandbox failed: {error}.")
 

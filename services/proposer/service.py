@@ -1,6 +1,7 @@
 """The proposer on the bus: it keeps proposals waiting, follows the rewards and names validation tasks."""
 
 import asyncio
+import secrets
 import uuid
 from collections import Counter
 from collections.abc import Sequence
@@ -18,8 +19,9 @@ from common.errors import BadInput
 from common.runs.folder import RunFolder
 from services.proposer.curriculum import Curriculum
 from services.proposer.fitness import FitnessChecks
+from services.proposer.foreign import ForeignTasks
 from services.proposer.saved_curriculum import SavedCurriculum
-from services.proposer.sources import load_tasks
+from services.proposer.sources import is_public, load_tasks
 from services.proposer.validation import validation_order
 
 log = structlog.get_logger()
@@ -32,6 +34,10 @@ def run(config: Config, nats_url: str, run_dir: Path) -> None:
     # Before the event loop starts: bad input is refused with no broker, and Ctrl-C ends a long download.
     tasks = load_tasks(config.proposer.tasks)
     _describe(config.proposer.tasks, tasks)
+    if config.swarm.enabled and not _is_shared(config):
+        log.info(
+            "These tasks and your answers to them stay on this machine. --share-tasks lets peers have them."
+        )
     with RunFolder.create(run_dir).own("proposer") as folder:
         proposer = Proposer(config, tasks, folder)
         run_service(lambda stop: unless_stopped(stop, proposer.serve(nats_url)))
@@ -48,12 +54,20 @@ def _describe(source: str, tasks: Sequence[CodeTask]) -> None:
     log.info(f"Tasks from {source}: {splits['train']} to train on, {held_out}.")
 
 
+def _is_shared(config: Config) -> bool:
+    source = config.proposer.tasks
+    return is_public(source) or source in config.swarm.shared_sources
+
+
 class Proposer:
     def __init__(self, config: Config, tasks: Sequence[CodeTask], folder: Path) -> None:
         self._config = config
         self._validation = validation_order(tasks)
+        self._foreign = ForeignTasks(config, tasks)
+        # Peers with one seed would all draw the same tasks, and have nothing to tell each other.
+        seed = secrets.randbits(63) if config.swarm.enabled else config.seed
         self._curriculum = Curriculum(
-            tasks, config.proposer.curriculum, config.solver.group_size, config.seed, config.guided
+            tasks, config.proposer.curriculum, config.solver.group_size, seed, config.guided
         )
         self._saved = SavedCurriculum(folder)
         self._saved.restore(self._curriculum)
@@ -62,16 +76,23 @@ class Proposer:
     async def serve(self, nats_url: str) -> None:
         async with connect(nats_url, self._config.run) as bus:
             await first_of(
-                self._propose(bus), self._follow(bus), bus.answer(ValidationQuery, self._validation_set)
+                self._propose(bus),
+                self._follow(bus),
+                bus.answer(ValidationQuery, self._validation_set),
+                self._foreign.serve(bus),
             )
 
     async def _propose(self, bus: Bus) -> None:
         await bus.purge(Proposal)  # an earlier start may have had other tasks
         checks = None if self._config.proposer.tasks == "builtin" else FitnessChecks(bus)
+        shareable = _is_shared(self._config)
         while True:
             missing = self._config.solver.tasks_per_step - await bus.backlog(Proposal)
             for _ in range(missing):
-                await bus.publish(Proposal(id=uuid.uuid4().hex, task=await self._next_task(checks)))
+                proposal = self._foreign.next_proposal() or Proposal(
+                    id=uuid.uuid4().hex, task=await self._next_task(checks), shareable=shareable
+                )
+                await bus.publish(proposal)
             if missing > 0:
                 await self._save()
             await asyncio.sleep(_POLL_SECONDS)

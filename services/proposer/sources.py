@@ -32,6 +32,14 @@ def load_tasks(source: str) -> list[CodeTask]:
     return read_tasks(source, _files(source))
 
 
+def is_public(source: str) -> bool:
+    """Whether everybody can get these tasks anyway. Any other data set on the Hub may be private."""
+    name = HUB_NAME.fullmatch(source)
+    return source == "builtin" or bool(
+        name and not os.path.exists(source) and name[1] in _WELL_KNOWN.values()
+    )
+
+
 def _files(source: str) -> list[TaskFile]:
     path = Path(os.path.expanduser(source))
     if source and os.path.isdir(path):

@@ -19,6 +19,7 @@ from common.runs.metrics import Metrics
 from services.solver.allocator import return_freed_memory
 from services.solver.checkpoints import Standing
 from services.solver.exchange import Exchange
+from services.solver.foreign import ForeignGroups
 from services.solver.ledger import Ledger
 from services.solver.protocols import Actor, Attempt, Learner, Scored
 from services.solver.worker import Worker
@@ -43,6 +44,7 @@ class Loop:
     bus: Bus
     exchange: Exchange
     worker: Worker
+    foreign: ForeignGroups
     validation: Sequence[Proposal] = ()
     flat_steps: int = 0  # in a row
 
@@ -173,7 +175,8 @@ class Loop:
         groups = [Scored(attempt, tuple(reward.value for reward in rewards)) for attempt, rewards in graded]
         on_progress = self.worker.report("learning", step)
         started = time.monotonic()
-        learned = await self.worker.run(lambda: self.learner.learn(groups, on_progress))
+        foreign = await self._choose_foreign()
+        learned = await self.worker.run(lambda: self.learner.learn([*groups, *foreign], on_progress))
         self.flat_steps = 0 if learned["groups_trained"] else self.flat_steps + 1
         if self.flat_steps == _FLAT_STEPS_TO_WARN:
             log.warning(
@@ -185,11 +188,21 @@ class Loop:
             "reward_mean": statistics.fmean(values),
             "pass_rate": _passed(graded) / len(values),
             **learned,
-            "foreign_groups": 0,
+            "foreign_groups": len(foreign),
             "unscored": sum(group.rewards.count(None) for group in groups),
             **metrics,
             "learning_seconds": round(time.monotonic() - started, 3),
         }
+
+    async def _choose_foreign(self) -> list[Scored]:
+        """From the groups that are graded by now. A step never waits for more."""
+        if not (candidates := self.foreign.candidates()):
+            return []
+        choice = await self.worker.run(lambda: self.foreign.choose(candidates, self.actor))
+        self.foreign.remove(choice)
+        for review in choice.reviews:
+            await self.bus.announce(review)
+        return choice.groups
 
     async def _validate(self, step: int) -> Metrics:
         started = time.monotonic()

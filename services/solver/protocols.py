@@ -32,6 +32,14 @@ class Scored:
     rewards: tuple[float | None, ...]  # None where the grader failed
 
 
+@dataclass(frozen=True)
+class Adopted:
+    """A peer's rollout, as if the actor had made it."""
+
+    trace: Any  # like one item of an attempt's
+    surprise: float  # in nats: how unlikely the policy would have been to make it
+
+
 class Actor(Protocol):
     def accepts(self, proposal: Proposal) -> bool:
         """False for a proposal that it cannot attempt, such as a prompt longer than the context."""
@@ -47,6 +55,9 @@ class Actor(Protocol):
         version: int,
     ) -> None:
         """Make `count` rollouts of each proposal, and hand over each group as soon as it is whole."""
+
+    def adopt(self, proposal: Proposal, rollouts: Sequence[Rollout]) -> list[Adopted | None]:
+        """None for a rollout that it could not have made, such as one that is too long."""
 
     def state(self) -> Tensors: ...
 

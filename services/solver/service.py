@@ -9,13 +9,15 @@ import structlog
 
 from common.bus.connection import Bus, connect
 from common.bus.lifetime import first_of, unless_stopped
-from common.bus.messages import SolverPresence, SolverQuery
+from common.bus.messages import Group, Rewards, SolverPresence, SolverQuery
+from common.bus.pairing import Pairing
 from common.config.schema import Config
 from common.errors import BadInput
 from common.machine import thread_budget
 from common.runs.folder import RunFolder
 from services.solver.checkpoints import Checkpoint, Checkpoints
 from services.solver.exchange import Exchange
+from services.solver.foreign import ForeignGroups
 from services.solver.language.engine import Engine
 from services.solver.language.memory import out_of_memory_explained
 from services.solver.language.policy import Policy
@@ -91,6 +93,10 @@ async def _prepare(
         log.info(f"This run already has {last.manifest.step} steps. Give a larger --steps to go on.")
         return None
     await exchange.drop_earlier_work()
+    foreign = ForeignGroups(config)
+    pairing = Pairing(foreign.add)
+    await bus.watch(Rewards, pairing.notice, foreign=True)
+    await bus.watch(Group, pairing.notice, foreign=True)
     engine_kind = choose_engine(config.solver, located.placement.device)
     on_loading = worker.report("loading", 0, located.origin.name)
     solver = config.solver.model_copy(update={"guided": config.guided})
@@ -111,4 +117,4 @@ async def _prepare(
     )
     log.info(f"Loaded {located.origin.name}. Training {trained} {located.placement}.")
     ledger = Ledger(folder, checkpoints, config, located.origin, last)
-    return Loop(config, actor, learner, ledger, bus, exchange, worker)
+    return Loop(config, actor, learner, ledger, bus, exchange, worker, foreign)

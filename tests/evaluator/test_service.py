@@ -24,11 +24,13 @@ from common.bus.messages import (
     Turn,
 )
 from common.config.evaluator import EvaluatorConfig
+from services.evaluator.foreign import ForeignGrader
 from services.evaluator.grader import Grader
 from services.evaluator.isolation import Isolation
 from services.evaluator.service import serve
 
 WAGGLE = Path(sys.executable).with_name("waggle")
+FOREIGN = ForeignGrader(EvaluatorConfig(), screen=True)  # it starts no sandbox until a peer's group comes
 
 
 @pytest.fixture
@@ -135,7 +137,7 @@ def _served(broker, grader, *groups):
         async with connect(broker.url, "main") as bus:
             for each in groups:
                 await bus.publish(each)
-            return await first_of(serve(grader, broker.url, "main", slots=2), collect(bus, len(groups)))
+            return await first_of(serve(grader, FOREIGN, broker.url, "main", slots=2), collect(bus, len(groups)))
 
     return asyncio.run(scenario())
 
@@ -167,7 +169,7 @@ def test_a_grade_query_is_answered_in_order_and_stores_nothing(broker, grader, a
                     await bus.ask(query.model_copy(update={"answers": ("",) * 257}), Grades)
                 return await bus.ask(query, Grades), await bus.inbox(Rewards, "test").take(1, timeout=0.1)
 
-            return await first_of(serve(grader, broker.url, "main", slots=1), ask())
+            return await first_of(serve(grader, FOREIGN, broker.url, "main", slots=1), ask())
 
     grades, stored = asyncio.run(scenario())
     assert [reward.value for reward in grades.rewards] == [0, 1, 0]

@@ -9,9 +9,12 @@ from common.config.solver import SolverConfig
 from services.solver.language.engine import Completion, Engine, TorchEngine
 from services.solver.language.network import Example
 from services.solver.language.policy import Policy
-from services.solver.language.prompts import CodeFormat
+from services.solver.language.prompts import CodeFormat, code_of
 from services.solver.language.sampler import Request
-from services.solver.protocols import Attempt, OnProgress, Tensors
+from services.solver.language.surprise import surprises
+from services.solver.protocols import Adopted, Attempt, OnProgress, Tensors
+
+MAX_FOREIGN_PROMPT = 1024  # tokens, in a task that a peer wrote
 
 
 class CodeActor:
@@ -52,6 +55,16 @@ class CodeActor:
                 done += len(ended)
                 on_progress(done, len(requests) * count)
 
+    def adopt(self, proposal: Proposal, rollouts: Sequence[Rollout]) -> list[Adopted | None]:
+        request = self._request(proposal)
+        completions = [self._format.completion(code_of(rollout.turns[-1].text)) for rollout in rollouts]
+        examples = [
+            Example(request.prompt, ids) for ids in dict.fromkeys(completions) if len(ids) <= request.limit
+        ]
+        found = surprises(self._policy, examples, self._config.least_token_budget) if examples else []
+        adopted = {each.completion: Adopted(each, s) for each, s in zip(examples, found, strict=True)}
+        return [adopted.get(ids) for ids in completions]
+
     def state(self) -> Tensors:
         return self._engine.state()
 
@@ -60,6 +73,8 @@ class CodeActor:
 
     def _request(self, proposal: Proposal) -> Request:
         prompt = self._prompt(proposal.task)
+        if proposal.origin != "local" and len(prompt) > MAX_FOREIGN_PROMPT:
+            return Request(prompt, 0)
         return Request(prompt, min(self._config.max_new_tokens, self._policy.context - len(prompt)))
 
     def _attempt(

@@ -31,6 +31,11 @@ def statement(task: CodeTask) -> str:
     return text
 
 
+def code_of(answer: str) -> str:
+    """An answer without the fence that `CodeFormat.answer` puts round it."""
+    return answer.strip().removeprefix(OPENING).removesuffix("```")
+
+
 class CodeFormat:
     def __init__(self, tokenizer: Any, end_ids: frozenset[int]) -> None:
         self._tokenizer = tokenizer

@@ -1,0 +1,47 @@
+"""Which of this node's own work is offered to peers."""
+
+from collections.abc import Callable
+
+from common.bus.messages import CodeTask, Group, Proposal, Rewards
+from services.bridge.items import Feedback, Item, SharedGroup, SharedProposal
+from services.bridge.recent import Recent
+from services.bridge.turnstile import Allowance
+
+PROPOSALS_PER_MINUTE = 6  # a peer attempts few of them, so more would only take the room of groups
+
+
+class Outbound:
+    def __init__(self, send: Callable[[Item], None], min_gap: float) -> None:
+        self._send, self._min_gap = send, min_gap
+        self._allowance = Allowance(PROPOSALS_PER_MINUTE)
+        self.proposed: Recent[str, CodeTask] = Recent(256)  # ours, by ticket
+        self.owed: Recent[str, tuple[str, str]] = Recent(256)  # a peer and its ticket, by proposal id
+
+    def on_proposal(self, proposal: Proposal) -> None:
+        if proposal.origin == "local" and _may_leave(proposal) and self._allowance.is_left():
+            self._allowance.spend()
+            task = _public(proposal.task)
+            self.proposed[task.id] = task
+            self._send(SharedProposal(task, ticket=task.id))
+
+    def on_graded(self, group: Group, rewards: Rewards) -> None:
+        scored = [
+            (rollout.turns[-1].text, reward.value)
+            for rollout, reward in zip(group.rollouts, rewards.rewards, strict=True)
+            if reward.value is not None
+        ]
+        if not scored or group.origin != "local" or not _may_leave(group.proposal):
+            return
+        answers, values = zip(*scored, strict=True)
+        if owed := self.owed.pop(group.proposal.id, None):
+            self._send(Feedback(*owed, values))
+        if 0 < max(values) - min(values) >= self._min_gap:
+            self._send(SharedGroup(_public(group.proposal.task), answers, values))
+
+
+def _may_leave(proposal: Proposal) -> bool:
+    return proposal.shareable and proposal.task.split == "train"
+
+
+def _public(task: CodeTask) -> CodeTask:
+    return task.model_copy(update={"reference": None})

@@ -1,0 +1,69 @@
+"""The proposer's dealings with the swarm: it recognises peers' tasks, and hands out a few of their proposals."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+
+import structlog
+
+from common.bus.codec import BadMessage
+from common.bus.connection import Bus
+from common.bus.lifetime import first_of
+from common.bus.messages import CodeTask, Fitness, FitnessQuery, Proposal, Recognition, RecognitionQuery
+from common.config.schema import Config
+from services.proposer.recognition import Catalogue
+from services.proposer.sources import load_tasks
+
+log = structlog.get_logger()
+
+_READY = 2  # proposals checked ahead; the rest wait in their stream, which keeps the newest
+_FITNESS_SECONDS = 30
+_REST_SECONDS = 1  # between checks, which take an evaluator's time
+
+
+class ForeignTasks:
+    def __init__(self, config: Config, tasks: Sequence[CodeTask]) -> None:
+        self._config, self._tasks = config, tasks
+        self._ready: deque[Proposal] = deque()
+        self._earned = 0.0
+
+    async def serve(self, bus: Bus) -> None:
+        await first_of(bus.answer(RecognitionQuery, self._recognise), self._check_proposals(bus))
+
+    def next_proposal(self) -> Proposal | None:
+        """Call once for each proposal to be made. A peer's, if one is ready and it is their turn."""
+        self._earned = min(1.0, self._earned + self._config.swarm.unverified_share)
+        if self._earned < 1 - 1e-9 or not self._ready:
+            return None
+        self._earned = 0
+        return self._ready.popleft()
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(
+            self._tasks, () if self._config.proposer.tasks == "builtin" else load_tasks("builtin")
+        )
+
+    async def _recognise(self, query: RecognitionQuery) -> Recognition:
+        return await asyncio.to_thread(lambda: self._catalogue.recognise(query.task))
+
+    async def _check_proposals(self, bus: Bus) -> None:
+        inbox = bus.inbox(Proposal, "proposer", foreign=True)
+        while True:
+            await asyncio.sleep(_REST_SECONDS)
+            for delivery in await inbox.take(1, timeout=5) if len(self._ready) < _READY else ():
+                await inbox.finish(delivery)
+                with contextlib.suppress(BadMessage):
+                    if await self._is_fit(bus, delivery.message):
+                        self._ready.append(delivery.message)
+
+    async def _is_fit(self, bus: Bus, proposal: Proposal) -> bool:
+        if proposal.origin == "local" or proposal.task.split != "train":
+            return False
+        query = FitnessQuery(task=proposal.task, origin=proposal.origin)
+        fitness = await bus.ask_once(query, Fitness, _FITNESS_SECONDS)
+        if fitness and not fitness.fit:
+            log.debug("A peer's proposal is left out, since its tests cannot tell a good answer from none.")
+        return bool(fitness and fitness.fit)

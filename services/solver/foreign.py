@@ -1,0 +1,117 @@
+"""Peers' groups that our evaluator has graded, and the choice of those that join a step."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from common.bus.messages import Group, Review, Rewards
+from common.bus.subjects import PEER_SECONDS
+from common.config.schema import Config
+from common.config.swarm import places
+from services.solver.credit import group_advantages
+from services.solver.protocols import Actor, Attempt, Scored
+
+MOST_WAITING = 512
+TRIES = 2  # groups looked at for each place, which bounds the time that refused ones can take
+
+
+@dataclass(frozen=True)
+class Candidate:
+    group: Group
+    rewards: tuple[float | None, ...]
+    arrived: float
+
+    @property
+    def sender(self) -> tuple[str, bool]:
+        """Unsigned records under an established peer's id do not use up that peer's share."""
+        return self.group.origin, self.group.established
+
+
+@dataclass
+class Choice:
+    groups: list[Scored] = field(default_factory=list)
+    reviews: list[Review] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)  # ids of the groups that were looked at
+
+
+class ForeignGroups:
+    """Each group is used at most once. None is saved: a restart just waits for new ones."""
+
+    def __init__(self, config: Config, clock: Callable[[], float] = time.monotonic) -> None:
+        self._config, self._clock = config, clock
+        self._waiting: dict[str, Candidate] = {}
+
+    def add(self, group: Group, rewards: Rewards) -> None:
+        values = tuple(reward.value for reward in rewards.rewards)
+        is_fit = group.origin != "local" and group.proposal.task.split == "train" and not rewards.reported
+        if not is_fit or not any(self._advantages(values)):
+            return
+        self._waiting[group.id] = Candidate(group, values, self._clock())
+        if len(self._waiting) > MOST_WAITING:
+            [(busiest, _)] = Counter(each.sender for each in self._waiting.values()).most_common(1)
+            del self._waiting[next(key for key, each in self._waiting.items() if each.sender == busiest)]
+
+    def candidates(self) -> list[Candidate]:
+        """Every sender's newest group, then every sender's next, and so on."""
+        oldest = self._clock() - PEER_SECONDS
+        self._waiting = {key: each for key, each in self._waiting.items() if each.arrived >= oldest}
+        dealt: Counter[tuple[str, bool]] = Counter()
+        rounds = {}
+        for key, each in reversed(self._waiting.items()):
+            rounds[key] = dealt[each.sender], not each.group.established
+            dealt[each.sender] += 1
+        return [self._waiting[key] for key in sorted(rounds, key=rounds.__getitem__)]
+
+    def choose(self, candidates: Sequence[Candidate], actor: Actor) -> Choice:
+        """This runs the model, and touches nothing that `add` does, so it may run on another thread."""
+        choice = Choice()
+        taken: Counter[object] = Counter()
+        tried: Counter[object] = Counter()
+        for candidate in candidates:
+            quotas = self._quotas(candidate)
+            if all(taken[name] < most and tried[name] < TRIES * most for name, most in quotas.items()):
+                tried.update(quotas.keys())
+                choice.used.add(candidate.group.id)
+                scored, unlikely = self._adopt(candidate, actor)
+                if scored:
+                    taken.update(quotas.keys())
+                    choice.groups.append(scored)
+                if scored or unlikely:
+                    outcome = "trained" if scored else "unlikely"
+                    choice.reviews.append(
+                        Review.model_validate({"id": candidate.group.id, "outcome": outcome})
+                    )
+        return choice
+
+    def remove(self, choice: Choice) -> None:
+        for key in choice.used:
+            self._waiting.pop(key, None)
+
+    def _quotas(self, candidate: Candidate) -> dict[object, int]:
+        swarm, group = self._config.swarm, candidate.group
+        whole = places(swarm.foreign_ratio, self._config.solver.tasks_per_step)
+        quotas: dict[object, int] = {"all": whole, candidate.sender: places(swarm.peer_share, whole)}
+        if not group.established:
+            quotas["newcomers"] = places(swarm.newcomer_share, whole)
+        if group.proposal.origin != "local":
+            quotas["unverified"] = places(swarm.unverified_share, whole)
+        return quotas
+
+    def _adopt(self, candidate: Candidate, actor: Actor) -> tuple[Scored | None, bool]:
+        """The group less the rollouts that we refuse, if it still has a signal; and if surprise cost it that."""
+        swarm, group = self._config.swarm, candidate.group
+        scored = [pair for pair in zip(group.rollouts, candidate.rewards, strict=True) if pair[1] is not None]
+        adopted = actor.adopt(group.proposal, [rollout for rollout, _ in scored])
+        fitting = [(*pair, each) for pair, each in zip(scored, adopted, strict=True) if each]
+        likely = [row for row in fitting if not swarm.screen or row[2].surprise <= swarm.max_surprise]
+        if not any(self._advantages([reward for _, reward, _ in likely])):
+            advantages = self._advantages([reward for _, reward, _ in fitting])
+            return None, any(a > 0 and row not in likely for a, row in zip(advantages, fitting, strict=True))
+        rollouts, rewards, kept = zip(*likely, strict=True)
+        return Scored(
+            Attempt(group.proposal, rollouts, 0, tuple(each.trace for each in kept)), rewards
+        ), False
+
+    def _advantages(self, rewards: Sequence[float | None]) -> list[float]:
+        return group_advantages(rewards, min_gap=self._config.solver.min_reward_gap)
