@@ -10,7 +10,6 @@ from common.errors import BadInput, WaggleError
 from common.logs import notice
 from common.runs.folder import RunFolder
 from services.bridge.extra import require_extra
-from services.bridge.names import name_of
 from services.node.journal import Say
 from services.node.swarm_status import read_bridge_status
 from services.node.wording import command
@@ -49,7 +48,6 @@ def enter_swarm(swarm: SwarmConfig, folder: RunFolder, say: Say) -> str:
     if not os.path.lexists(path):
         _create(path)
     peer_id = load_identity(path).peer_id
-    say("node", "info", f"In the swarm `{swarm.name}`, this node is {name_of(peer_id)} ({peer_id}).")
     if (before := read_bridge_status(folder.path).get("peer_id", peer_id)) != peer_id:
         say(
             "node",

@@ -44,16 +44,12 @@ def run_node(config: Config, folder: RunFolder, nats: str | None) -> None:
             journal.record(level, sentence)
         screen.say(service, level, sentence)
 
-    def invite(lines: str) -> None:
-        journal.record("info", lines)
-        screen.print(lines)
-
     with (
         folder.own("node") as node_folder,
         contextlib.closing(History(folder.metrics_path, screen.on_step)) as history,
     ):
         peer_id = enter_swarm(config.swarm, folder, say) if config.swarm.enabled else None
-        watch = SwarmWatch(folder.path, peer_id, invite) if peer_id else None
+        watch = SwarmWatch(folder.path, peer_id) if peer_id else None
         lineup = line_up(config, folder.path, node_folder, nats, say)
         os.environ[TOKEN_VARIABLE] = lineup.token  # for our own connection
         roster = Roster(node_folder, without_credentials(lineup.url), config.steps, peer_id)

@@ -87,7 +87,8 @@ class Screen:
         prefix = "" if service == "node" else f"{service}: "
         text = printable(prefix + ("" if level == "info" else f"{level}: ") + sentence)
         if self._live and self._err.isatty():
-            self._live.console.print(Text(text, STYLES.get(level, "")))
+            # Left to the terminal to wrap, so that an address or a command can be copied whole.
+            self._live.console.print(Text(text, STYLES.get(level, "")), soft_wrap=True)
         else:
             self._err.write(text + "\n")
 

@@ -34,9 +34,8 @@ def status(run_dir: RunDir = DEFAULT_RUN_DIR, as_json: Json = False) -> None:
     if swarm:
         sight = SwarmSight.of(swarm)
         lines.append(f"In the swarm it is {swarm.get('name')} ({swarm['peer_id']}): {sight.company}.")
-        lines += [*filter(None, [sight.problem]), *sight.invitation]
-        if others := [f"  {address}" for address in swarm["addresses"] if address != sight.address]:
-            lines += ["Its other addresses:", *others]
+        lines += filter(None, [sight.problem, sight.address and "Others join with:"])
+        lines += [f"  --peer {address}" for address in swarm["addresses"]]
     print(printable("\n".join(lines)))
 
 

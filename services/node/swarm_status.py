@@ -1,10 +1,7 @@
 """The swarm as the bridge reports it in `bridge/status.json`. What a dead bridge left there is not news."""
 
 import contextlib
-import ipaddress
 import json
-import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +11,6 @@ from common.runs.folder import RunFolder
 from services.bridge.names import name_of
 
 VERSION = 1
-LOCAL_ONLY = (
-    "Only this machine can reach that. For others, add --listen /ip4/0.0.0.0/tcp/38331 and open that port."
-)
 
 
 def status_path(run_dir: Path) -> Path:
@@ -69,7 +63,9 @@ class SwarmSight:
     @classmethod
     def of(cls, report: dict[str, Any]) -> "SwarmSight":
         problem = report.get("problem")
-        address = min(report["addresses"], key=_narrowness, default=None)
+        address = next(
+            iter(report["addresses"]), None
+        )  # the bridge lists first the one that reaches farthest
         return cls(
             address, report["peers"], str(report.get("state") or ""), str(problem) if problem else None
         )
@@ -79,20 +75,12 @@ class SwarmSight:
         count = f"{self.peers} peer{'' if self.peers == 1 else 's'}" if self.peers else "no peers"
         return ", ".join(filter(None, (self.state, count)))
 
-    @property
-    def invitation(self) -> list[str]:
-        if self.address is None:
-            return []
-        lines = ["Another node joins this one with:", f"  --peer {shlex.quote(self.address)}"]
-        return [*lines, LOCAL_ONLY] if _narrowness(self.address) == _LOOPBACK else lines
-
 
 class SwarmWatch:
-    """Follows the bridge for `waggle up`, and passes each new address on."""
+    """Follows the bridge for the live view."""
 
-    def __init__(self, run_dir: Path, peer_id: str, tell: Callable[[str], None]) -> None:
-        self._run_dir, self._peer_id, self._tell = run_dir, peer_id, tell
-        self._told: str | None = None
+    def __init__(self, run_dir: Path, peer_id: str) -> None:
+        self._run_dir, self._peer_id = run_dir, peer_id
         self._seen: object = None
         self._left_behind: object = None
         self._sight: SwarmSight | None = None
@@ -108,22 +96,5 @@ class SwarmWatch:
         if (written, live, bridge_state) != self._seen:
             self._seen = (written, live, bridge_state)
             report = swarm_report(self._run_dir, self._peer_id, live, idle_state(bridge_state))
-            self._sight = sight = SwarmSight.of(report) if report else None
-            if sight and sight.address not in (None, self._told):
-                self._told = sight.address
-                self._tell("\n".join(sight.invitation))
+            self._sight = SwarmSight.of(report) if report else None
         return self._sight
-
-
-_ANYWHERE, _RELAYED, _NEARBY, _LOOPBACK = range(4)
-
-
-def _narrowness(address: str) -> int:
-    """How few machines can reach it."""
-    host = [*address.split("/"), "", ""][2]
-    try:
-        ip = ipaddress.ip_address(host)
-        reach = _LOOPBACK if ip.is_loopback else _ANYWHERE if ip.is_global else _NEARBY
-    except ValueError:
-        reach = _LOOPBACK if host == "localhost" else _ANYWHERE
-    return max(reach, _RELAYED) if "/p2p-circuit" in address else reach

@@ -31,6 +31,8 @@ def start(name, config, url, run_dir):
     habit = os.environ.get(f"STAND_IN_{name.upper()}")
     if habit == "refuses":
         raise BadInput("tasks.jsonl, line 3: there is no prompt.")
+    if habit == "crashes":
+        sys.exit("It broke.")
     if habit == "has a sandbox":
         for session in (True, False):
             subprocess.Popen(
@@ -46,7 +48,8 @@ def start(name, config, url, run_dir):
             write_atomic(run_dir / f"{name}.json", json.dumps(given).encode())
             log.debug("This is routine.")
             log.info(f"The {name} is ready.")
-            await unless_stopped(stop, train(bus, config, folder) if name == "solver" else stop.wait())
+            work = {"solver": train, "bridge": trade}.get(name, lambda *_: stop.wait())
+            await unless_stopped(stop, work(bus, config, folder))
         if name == "solver":
             time.sleep(120 if habit == "saves slowly" else 0.3)
         with (run_dir / "stopped").open("a") as file:
@@ -57,8 +60,9 @@ def start(name, config, url, run_dir):
 
 async def train(bus, config, folder):
     await asyncio.sleep(0.3)
-    await bus.announce(Progress(phase="downloading", step=0, done=90e6, total=270e6, detail="some/model"))
     for step in range(len(read_metrics(folder.metrics_path)) + 1, config.steps + 1):
+        # Said at each step, since on a busy machine the view may be late to connect.
+        await bus.announce(Progress(phase="downloading", step=0, done=90e6, total=270e6, detail="some/model"))
         # A step needs the broker to store something, as a real one does.
         await bus.publish(Proposal(id=str(step), task=CodeTask(id="t", prompt="p", tests=("pass",))))
         for done in range(4):
@@ -69,10 +73,24 @@ async def train(bus, config, folder):
         await bus.announce(Sample(step=step, prompt="Add two numbers.", answer=answer, reward=reward))
         rate = step / (step + 10)
         row = {"step": step, "seconds": 0.2, "reward_mean": rate, "pass_rate": rate, "tokens_per_second": 500}
+        row["foreign_groups"] = 2 * config.swarm.enabled
         if step % 10 == 0 or step == config.steps:
             row |= {"validation_pass_rate": rate, "validation_start": 0.05, "validation_tasks": 128}
             row["best_step"] = step
         append_metrics(folder.metrics_path, row)
+
+
+async def trade(bus, config, folder):
+    from services.bridge.identity import identity_path, load_identity
+
+    peer_id = load_identity(identity_path(config.swarm, folder.path)).peer_id
+    # The process id stands for a port that differs at each start.
+    address = f"/ip4/127.0.0.1/tcp/{os.getpid()}/p2p/{peer_id}"
+    status = {"version": 1, "peer_id": peer_id, "name": "some-odd-name", "swarm": config.swarm.name}
+    status |= {"addresses": [address], "peers": 3, "state": "joined", "problem": None, "trade": {"taken": 5}}
+    with folder.own("bridge") as place:
+        write_atomic(place / "status.json", json.dumps(status).encode())
+        await asyncio.Event().wait()
 
 
 if __name__ == "__main__":

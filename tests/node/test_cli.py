@@ -31,13 +31,17 @@ def failing(body, name="status", verb=""):
     )
 
 
-@pytest.mark.parametrize("words", ["", "up", "eval", "export", "grade", "solver run", "tasks show"])
+@pytest.mark.parametrize(
+    "words", ["", "up", "eval", "export", "grade", "solver run", "tasks show", "bridge run", "identity show"]
+)
 def test_help_imports_nothing_heavy(words):
     program = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
     done = python(program + "from services.node.cli import main; main()", *words.split(), "--help")
     assert done.returncode == 0
     assert f"Usage: waggle {words}" in re.sub(r"\x1b\[[\d;]*m", "", done.stdout)
-    assert not {"torch", "transformers", "pyarrow", "numpy"} & set(done.stderr.split())
+    assert not {"torch", "transformers", "pyarrow", "numpy", "hivemind", "cryptography"} & set(
+        done.stderr.split()
+    )
 
 
 def test_version_and_wrong_usage():

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from common.config.swarm import SwarmConfig
+from services.bridge.identity import open_identity
 from services.evaluator import isolation
-from services.node import doctor
+from services.node import doctor, swarm_checks
 from services.solver.native.library import suits_processor
 
 
@@ -19,7 +21,8 @@ def run_doctor(folder, **variables):
 
 def test_every_part_is_checked_and_nothing_is_written(tmp_path):
     _, lines = run_doctor(tmp_path)
-    assert list(lines) == ["python", "memory", "disk", "torch", "broker", "sandbox"]
+    assert list(lines) == ["python", "memory", "disk", "torch", "broker", "sandbox", "swarm", "identity"]
+    assert "p2pd daemon runs" in lines["swarm"]
     assert "trains on" in lines["torch"]
     assert "rlimits" in lines["sandbox"] or "incomplete" in lines["sandbox"]
     assert not list(tmp_path.iterdir())
@@ -66,3 +69,31 @@ def test_an_incomplete_sandbox_is_named(monkeypatch, in_force, state):
     monkeypatch.setattr(isolation, "describe_isolation", lambda: found)
     finding = doctor.check_sandbox()
     assert (finding.state, "Landlock" in finding.fact) == (state, True)
+
+
+def test_a_missing_extra_is_a_problem_only_for_a_swarm(monkeypatch):
+    monkeypatch.setitem(sys.modules, "hivemind", None)
+    findings = [swarm_checks.check_extra(wanted) for wanted in (False, True)]
+    assert [finding.state for finding in findings] == ["ok", "problem"]
+    assert "setup.sh swarm" in findings[1].fix
+
+
+@pytest.mark.parametrize(("content", "fact"), [(b"for another processor", "format"), (None, "No such file")])
+def test_a_daemon_that_cannot_run_is_named(tmp_path, monkeypatch, content, fact):
+    daemon = tmp_path / "p2pd"
+    if content:
+        daemon.write_bytes(content)
+        daemon.chmod(0o755)
+    monkeypatch.setattr(swarm_checks, "daemon_path", lambda: daemon)
+    finding = swarm_checks.check_extra(wanted=True)
+    assert finding.state == "problem" and fact in finding.fact and str(daemon) in finding.fact
+
+
+def test_an_identity_is_checked_for_damage_and_for_who_may_read_it(tmp_path):
+    swarm, identity = SwarmConfig(enabled=True), open_identity(tmp_path / "swarm.pem")
+    finding = swarm_checks.check_identity(swarm, tmp_path)
+    assert finding.state == "ok" and identity.peer_id in finding.fact
+    identity.path.chmod(0o644)
+    assert "chmod 400" in swarm_checks.check_identity(swarm, tmp_path).fix
+    identity.path.write_bytes(b"")
+    assert swarm_checks.check_identity(swarm, tmp_path).state == "problem"

@@ -74,7 +74,7 @@ def test_the_wheel_trains_outside_the_checkout(source, tmp_path, home, tiny_mode
     waggle = install(next((tmp_path / "dist").glob("*.whl")), tmp_path / "env")
     small = ["tasks_per_step=1", "group_size=2", "max_new_tokens=4", "validate_every=0"]
     settings = [f"--set=solver.{setting}" for setting in small]
-    done = run(waggle, "up", "--model", tiny_model, "--steps", "1", *settings, cwd=home)
+    done = run(waggle, "up", "--model", tiny_model, "--steps", "1", "--threads", "1", *settings, cwd=home)
     assert "warning" not in done.stderr
     assert json.loads(run(waggle, "status", "--json", cwd=home).stdout)["step"] == 1
 
@@ -88,6 +88,11 @@ def test_an_install_from_a_git_url_has_its_recipes_and_its_sandbox(source, tmp_p
     )
     graded = run(waggle, "grade", "--tasks", "tasks.jsonl", "--answers", "answers.jsonl", cwd=home)
     assert json.loads(graded.stdout)["reward"] == 1
+
+
+def test_dev_includes_the_swarm_extra():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(extras["swarm"]) <= set(extras["dev"])  # setup.sh counts on it
 
 
 @pytest.mark.parametrize("python", ["3.10", "3.11", "3.12", "3.13"])

@@ -88,6 +88,28 @@ def test_only_a_change_of_pins_or_a_new_extra_installs_again(checkout):
     assert (checkout.path / ".venv/mine").exists()
 
 
+@pytest.mark.parametrize("flags", [["--swarm"], ["--steps", "3", "--peer", "/a"], ["--listen=/a"]])
+def test_a_swarm_flag_brings_its_extra_once(checkout, flags):
+    assert checkout.run(*flags) == ["torch==2.13.0", ".[swarm]"]
+    assert checkout.out.splitlines()[2:] == flags
+    assert checkout.run(*flags) == checkout.run() == []
+
+
+def test_dev_serves_for_a_swarm_too(checkout):
+    checkout.run("dev", script="setup.sh")
+    assert checkout.run("--swarm") == []
+
+
+def test_up_gets_the_extra_for_a_swarm_that_only_the_config_shows(checkout):
+    checkout.run()
+    # The real command, which stops at the address after it has asked for the extra.
+    script = f'#!/bin/sh\nexec "{Path(sys.executable).with_name("waggle")}" "$@"\n'
+    (checkout.path / ".venv/bin/waggle").write_text(script)
+    (checkout.folder / "mine.yaml").write_text("swarm: {enabled: true, peers: nowhere}")
+    assert checkout.run("mine.yaml") == ["torch==2.13.0", ".[swarm]"]
+    assert checkout.status == 2 and "nowhere" in checkout.err
+
+
 @pytest.mark.parametrize(("trouble", "rebuilt"), [("killed", True), ("offline", False)])
 def test_an_install_that_went_wrong_is_made_good(checkout, trouble, rebuilt):
     checkout.run(TROUBLE=trouble)

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -17,7 +18,9 @@ from services.node.journal import Journal
 from services.node.memory_kills import MemoryKills
 from services.node.supervisor import Patience, Service, Supervisor
 
-QUICK = Patience(tick=0.01, first_restart=0.01, longest_restart=0.04, saving=30, stopping=0.5)
+QUICK = Patience(
+    tick=0.01, first_restart=0.01, longest_restart=0.04, longest_bridge_restart=0.08, saving=30, stopping=0.5
+)
 PRELUDE = """
 import json, os, pathlib, signal, sys, time
 os.chdir(sys.argv[1])
@@ -139,6 +142,22 @@ print(json.dumps({'level': 'error', 'event': 'No such model.'})); sys.exit(2)
     with pytest.raises(BadInput, match=r"^No such model\.$"):
         trial.run()
     assert [service.restarts for service in trial.services.values()] == [1, 0]
+
+
+def test_the_bridge_is_restarted_for_ever_and_steps_do_not_shorten_its_wait(tmp_path):
+    bridge = "count('steps'); sys.exit(1 if count('tries') == 1 else 2)"
+    trial = Trial(tmp_path, solver=IDLE, bridge=bridge)
+    trial.run(lambda: trial.services["bridge"].restarts > 12 and trial.supervisor.stop())
+    assert [said.split()[-2] for said in trial.said[:12]] == ["0.01", "0.02", "0.04", *["0.08"] * 9]
+
+
+def test_bad_input_ends_the_node_only_at_the_bridges_very_first_start(tmp_path):
+    refuse = "print(json.dumps({'level': 'error', 'event': 'The port is taken.'})); sys.exit(2)"
+    with pytest.raises(BadInput, match=r"^The port is taken\.$"):
+        Trial(tmp_path, solver=IDLE, bridge=refuse).run()
+    trial = Trial(tmp_path, patience=replace(QUICK, bridge_settled=0), solver=IDLE, bridge=refuse)
+    trial.run(lambda: trial.services["bridge"].restarts > 2 and trial.supervisor.stop())
+    assert [said.split()[-2] for said in trial.said[:2]] == ["0.01", "0.01"]  # each had started well
 
 
 def stop_when_ready(trial, folder):

@@ -8,84 +8,16 @@ import pty
 import shutil
 import signal
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import nats
 import psutil
 import pytest
 
-from common.runs.metrics import read_metrics
 from services.node.broker import LocalBroker
 from services.node.broker_binary import find_broker
 from services.node.roster import birth, read_roster
-
-STAND_INS = [sys.executable, Path(__file__).with_name("stand_ins.py")]
-WAGGLE = Path(sys.executable).with_name("waggle")
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.03)
-    return value
-
-
-class Node:
-    def __init__(self, folder, *arguments, stdout=subprocess.PIPE, **variables):
-        self.run = folder / "my run"
-        self.process = subprocess.Popen(
-            [*STAND_INS, "up", "--run-dir", "my run", *arguments],
-            cwd=folder,
-            env=os.environ | variables,
-            stdout=stdout,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
-
-    def step(self):
-        return len(read_metrics(self.run / "metrics.jsonl"))
-
-    def advance(self):
-        step = self.step()
-        wait_for(lambda: all((self.run / f"{name}.json").exists() for name in ("proposer", "evaluator")))
-        wait_for(lambda: self.step() > step + 1)
-
-    def pid(self, name):
-        return wait_for(lambda: read_roster(self.run / "node")["services"][name]["pid"])
-
-    def family(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
-
-    def finish(self):
-        self.out, self.err = self.process.communicate(timeout=90)
-        return self.process.returncode
-
-
-@pytest.fixture
-def up(tmp_path):
-    nodes = []
-
-    def start(*arguments, **variables):
-        nodes.append(Node(tmp_path, *arguments, **variables))
-        return nodes[-1]
-
-    yield start
-    for node in nodes:
-        node.process.kill()
-        node.process.wait()
-
-
-def status(run):
-    done = subprocess.run([WAGGLE, "status", "--run-dir", run, "--json"], capture_output=True, check=True)
-    return json.loads(done.stdout)
-
-
-def all_gone(processes):
-    return wait_for(lambda: all(birth(process.pid) is None for process in processes), 20)
+from tests.node.running import all_gone, status, wait_for
 
 
 def test_a_run_prints_a_line_a_step_and_what_to_do_next_and_resumes_over_a_damaged_store(up):
@@ -159,7 +91,7 @@ def test_a_killed_supervisor_leaves_no_orphan_and_status_says_so(up, tmp_path):
         ("broker", "proposer", "solver", "evaluator"), "running"
     )
     assert psutil.Process(before["services"]["broker"]["pid"]).name() == "nats-server"
-    assert before["swarm"] is None
+    assert before["swarm"] is None and not (node.run / "swarm.pem").exists()
 
     shutil.copytree(node.run, tmp_path / "copy", ignore=shutil.ignore_patterns("broker"))
     assert {entry["pid"] for entry in status(tmp_path / "copy")["services"].values()} == {None}

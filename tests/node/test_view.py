@@ -13,6 +13,7 @@ from common.runs.metrics import append_metrics, cut_metrics
 from services.node.history import History
 from services.node.lineup import without_credentials
 from services.node.summary import summary
+from services.node.swarm_status import SwarmSight
 from services.node.view import draw, sparkline
 from services.node.wording import command, duration, step_line
 
@@ -61,9 +62,9 @@ def history(tmp_path):
     history.close()
 
 
-def drawn(history, progress, sample, width=100, height=30):
+def drawn(history, progress, sample, width=100, height=30, swarm=None):
     console = Console(file=io.StringIO(), width=width, height=height, color_system=None)
-    console.print(draw(history, 150, progress, sample, "footer", width, height))
+    console.print(draw(history, 150, progress, sample, "footer", width, height, swarm))
     return console.file.getvalue()
 
 
@@ -78,13 +79,26 @@ def test_the_view_shows_the_state_of_the_run(history):
         assert expected in text
 
 
+ADDRESS = "/ip4/192.168.1.20/tcp/38331/p2p/QmVxaYJQSSauMeMKe1SDqQry4ccXzYi8BzgjWZ3DTwphHM"
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_the_view_shows_the_swarm_and_the_address_on_one_line(history, width):
+    history.recent[-1]["foreign_groups"], history.recent[-2]["foreign_groups"] = 3, 4
+    text = drawn(history, None, None, width, 24, SwarmSight(ADDRESS, 2, "joined", "The clock is off."))
+    for expected in (ADDRESS, "joined, 2 peers", "3 in this step, 7 in the last 20", "The clock is off."):
+        assert expected in text
+
+
+@pytest.mark.parametrize("in_swarm", [False, True])
 @pytest.mark.parametrize(("width", "height"), [(200, 60), (80, 24), (56, 16), (40, 12), (14, 10)])
-def test_the_view_fits_the_terminal_whatever_the_model_wrote(history, width, height):
+def test_the_view_fits_the_terminal_whatever_the_model_wrote(history, width, height, in_swarm):
     odd = "[/bold] :smile: \x1b[2J \x9b \u202e 漢字\t\r" + "w" * 5000
     reward = Reward(value=0, verdict="error", total=3)
     sample = Sample(step=30, prompt=f"{odd}\n" * 3, answer="[/x]\n" * 40 + odd, reward=reward)
+    progress = Progress(phase="sampling", step=31, done=9, total=2, detail=odd)
     text = drawn(
-        history, Progress(phase="sampling", step=31, done=9, total=2, detail=odd), sample, width, height
+        history, progress, sample, width, height, SwarmSight(ADDRESS, 1, odd, odd) if in_swarm else None
     )
     assert len(text.splitlines()) < height
     assert max(map(cell_len, text.splitlines())) <= width
@@ -124,6 +138,13 @@ def test_the_summary_claims_no_more_than_was_measured(tmp_path, rows, expected):
 def test_the_summary_says_when_no_step_changed_the_model(tmp_path, groups):
     rows = [{"step": 1, "groups_trained": 0}, {"step": 2, "groups_trained": groups}]
     assert ("No step changed the model" in "\n".join(summary(rows, 2, tmp_path, []))) == (groups == 0)
+
+
+def test_the_summary_counts_the_groups_from_peers(tmp_path):
+    rows = [row(1, foreign_groups=0), row(2, foreign_groups=3), row(3, foreign_groups=4)]
+    assert "Learned from 7 groups that peers sampled, in 2 of 3 steps." in summary(rows, 3, tmp_path, [])
+    for in_swarm in (False, True):
+        assert ("No group from a peer" in "\n".join(summary(rows[:1], 1, tmp_path, [], in_swarm))) == in_swarm
 
 
 def test_commands_work_without_waggle_on_the_path(tmp_path, monkeypatch):
