@@ -1,6 +1,6 @@
 #!/bin/sh
 # Sets Waggle up with its development tools, then checks style, types, imports and tests.
-# Arguments go to pytest.
+# Arguments go to pytest. `-n 0` runs the tests in one process.
 set -eu
 cd -P -- "$(dirname -- "$0")"
 sh setup.sh dev
@@ -8,6 +8,19 @@ PATH=$PWD/.venv/bin:$PATH
 
 ruff check .
 ruff format --check .
-mypy
 lint-imports --no-cache
-exec pytest "$@"
+
+# Many tests wait more than they compute, so mypy runs beside them, and its report comes last.
+report=$(mktemp)
+nice mypy >"$report" 2>&1 &
+types=$!
+trap 'rm -f "$report"; [ -z "$types" ] || kill "$types" 2>/dev/null' EXIT
+trap 'exit 130' INT TERM
+
+# The long tests are few and stand together, so a worker that is done takes over some of the other's.
+status=0
+pytest -n 2 --dist worksteal "$@" || status=$?
+wait "$types" || status=1
+types=
+cat "$report"
+exit "$status"

@@ -5,10 +5,18 @@ import time
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from services.node.broker_binary import find_broker
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that it builds
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has one core. Where a test asks for more threads, they must not spin on the other's.
+    os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+
+# On a busy machine, any example may be slow.
+settings.register_profile("patient", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("patient")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -28,7 +36,7 @@ class Broker:
     def start(self):
         command = [find_broker(), "-a", "127.0.0.1", "-p", str(self.port), *self.arguments]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        for _ in range(1000):
+        for _ in range(6000):
             try:
                 socket.create_connection(("127.0.0.1", self.port)).close()
                 return

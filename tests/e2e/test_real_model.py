@@ -11,6 +11,7 @@ def test_smollm2_trains_on_mbpp_on_the_tuned_path_and_resumes(workplace, mbpp_pa
     except WaggleError as error:
         pytest.skip(str(error))
     quick = [
+        "threads=1",
         "solver.tasks_per_step=4",
         "solver.max_new_tokens=64",
         "solver.validation_tasks=4",

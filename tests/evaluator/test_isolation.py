@@ -150,7 +150,7 @@ def test_no_environment_is_inherited(monkeypatch, add_task):
 
 
 def _wait_for(condition):
-    for _ in range(2000):
+    for _ in range(12000):
         if result := condition():
             return result
         time.sleep(0.01)
