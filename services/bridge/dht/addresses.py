@@ -20,7 +20,10 @@ _SHAPE = re.compile(
 )
 _HOST_NAME = re.compile(r"(?=.{1,253}$)([A-Za-z0-9_-]{1,63}\.)*[A-Za-z0-9_-]{1,63}\.?")
 _USAGE = {
-    "peer": ("--peer", "Give the whole address that the other node printed, as in /ip4/HOST/tcp/PORT/p2p/ID."),
+    "peer": (
+        "--peer",
+        "Give the whole address that the other node printed, as in /ip4/HOST/tcp/PORT/p2p/ID.",
+    ),
     "listen": ("--listen", f"Write it as in {EVERY_INTERFACE}."),
     "announce": ("swarm.announce", "Write it as in /ip4/HOST/tcp/38331 or /dns4/NAME/tcp/38331."),
 }
@@ -68,7 +71,9 @@ def check_addresses(swarm: SwarmConfig) -> Addresses:
     )
     if swarm.client_mode and (swarm.listen or swarm.announce or swarm.relay):
         other = "swarm.listen" if swarm.listen else "swarm.announce" if swarm.announce else "swarm.relay"
-        raise BadInput(f"swarm.client_mode accepts no connections, so {other} cannot apply. Unset one of them.")
+        raise BadInput(
+            f"swarm.client_mode accepts no connections, so {other} cannot apply. Unset one of them."
+        )
     if swarm.client_mode and not swarm.peers:
         raise BadInput("swarm.client_mode only dials out, so it cannot found a swarm. Add --peer ADDRESS.")
     if swarm.relay and all(peer.relay for peer in addresses.peers):
@@ -109,7 +114,10 @@ def _parse(text: str, purpose: Purpose) -> Address:
     if not (parts := _SHAPE.fullmatch(text)):
         raise ValueError("is not over TCP" if "/udp/" in text else "is not a multiaddr that Waggle can use")
     family, host, peer, relay = parts.group("family", "host", "peer", "relay")
-    if not re.fullmatch("[0-9]{1,5}", parts["port"]) or not (purpose != "listen") <= int(parts["port"]) < 2**16:
+    if (
+        not re.fullmatch("[0-9]{1,5}", parts["port"])
+        or not (purpose != "listen") <= int(parts["port"]) < 2**16
+    ):
         raise ValueError("needs a port from 1 to 65535")
     address = Address(family, _host(family, host), int(parts["port"]), peer, relay)
     if purpose == "listen" and address.ip is None:

@@ -1,7 +1,9 @@
 """All that a mirror knows of the DHT."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
+
+from services.bridge.dht.wire import Stored
 
 Key = str | bytes  # `"1"` and `b"1"` are different keys
 
@@ -22,3 +24,11 @@ class Table(Protocol):
 
     async def get(self, keys: Sequence[Key]) -> Mapping[Key, Mapping[object, Entry]]:
         """The newest entries by subkey, for each key that has any."""
+
+
+class NewsTable(Table, Protocol):
+    async def news(self, key: Key, known: Collection[bytes]) -> list[Stored] | None:
+        """Every entry whose digest is not known, or None if nobody could be asked.
+
+        Replicas may disagree on a subkey. All versions are given, so a forged one cannot hide the real one.
+        """

@@ -1,0 +1,69 @@
+"""`waggle bridge run` and `waggle bridge seed`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from common.config.options import IdentityFile, Json, Listen, Peers, RunDir, service_app
+from services.bridge.extra import require_extra
+
+if TYPE_CHECKING:
+    from common.config.schema import Config
+    from common.config.swarm import SwarmConfig
+
+SEED_RUN_DIR = Path("runs/seed")
+
+Announce = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--announce", metavar="MULTIADDR", help="The address to give to peers, if not --listen's. Repeatable."
+    ),
+]
+
+
+def start(config: "Config", nats_url: str, run_dir: Path) -> None:
+    _check(config.swarm)
+    from services.bridge.service import run
+
+    run(config, nats_url, run_dir)
+
+
+app = service_app("bridge", "Trade proposals, rollouts and feedback with a swarm.", start)
+
+
+@app.command()
+def seed(
+    listen: Listen = None,
+    announce: Announce = None,
+    peers: Peers = None,
+    identity: IdentityFile = None,
+    run_dir: RunDir = SEED_RUN_DIR,
+    as_json: Json = False,
+) -> None:
+    """Run a node for others to join and relay through. It needs no model and no broker."""
+    from common.config.swarm import SwarmConfig
+    from common.errors import BadInput
+    from common.logs import configure
+
+    configure("seed", for_person=not as_json)
+    if identity is not None and not identity.strip():
+        raise BadInput("--identity is empty. Name a file, or leave it out.")
+    swarm = SwarmConfig(
+        listen=tuple(listen or ()),
+        announce=tuple(announce or ()),
+        peers=tuple(peers or ()),
+        identity=identity and str(Path(identity).expanduser()),
+    )
+    _check(swarm)
+    from services.bridge.service import run_seed
+
+    run_seed(swarm, run_dir, as_json)
+
+
+def _check(swarm: "SwarmConfig") -> None:
+    """Before the seconds that hivemind takes to load."""
+    require_extra()
+    from services.bridge.dht.addresses import check_addresses
+
+    check_addresses(swarm)

@@ -1,0 +1,36 @@
+"""Who has answered lately, and who is left alone for a while because it has not."""
+
+import time
+
+from services.bridge.recent import Recent
+
+_MAX_PEERS = 4096
+_FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 5, 120
+
+
+class Contacts:
+    def __init__(self) -> None:
+        self._heard: Recent[str, None] = Recent(_MAX_PEERS)
+        self._resting: Recent[str, tuple[float, float]] = Recent(_MAX_PEERS)  # until when, and for how long
+
+    def heard(self, peer: str) -> None:
+        self._heard[peer] = None
+        self._resting.pop(peer, None)
+
+    def missed(self, peer: str) -> None:
+        self._heard.pop(peer, None)
+        if not self.is_resting(peer):
+            _, before = self._resting.get(peer) or (0, _FIRST_REST_SECONDS / 2)
+            rest = min(2 * before, _LONGEST_REST_SECONDS)
+            self._resting[peer] = time.monotonic() + rest, rest
+
+    def is_heard(self, peer: str) -> bool:
+        return peer in self._heard
+
+    def is_resting(self, peer: str) -> bool:
+        until, _ = self._resting.get(peer) or (0, 0)
+        return time.monotonic() < until
+
+    def pardon(self) -> None:
+        """When one lost peer is back, others probably are."""
+        self._resting.clear()

@@ -1,0 +1,159 @@
+"""Waggle's own mirror. In each slot of time, a node writes one record into its room and reads the others'.
+
+Past slots stay readable for a while, so a read that was missed is made up for later.
+"""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from common.config.swarm import SwarmConfig
+from services.bridge.dht.table import NewsTable
+from services.bridge.dht.troubles import Troubles
+from services.bridge.dht.wire import stored
+from services.bridge.identity import Identity
+from services.bridge.items import Item, Receive
+from services.bridge.recent import Recent
+from services.bridge.records import Record, pack_record, read_record
+from services.bridge.room_inbox import RoomInbox
+from services.bridge.room_outbox import RoomOutbox
+from services.bridge.room_plan import KEPT_SLOTS, SLOT_SECONDS, Level, room_key, room_of
+
+# In slots after a slot's end. The gap between them allows for clocks that differ.
+_WRITE_GRACE, _READ_GRACE = 0.3, 0.6
+_CATCH_UP_SLOTS = 3  # old ones read in an exchange
+_LATELY_SLOTS = 4
+_MAX_READ = 512  # records checked in one read
+
+
+@dataclass
+class _Room:
+    slot: int
+    level: int
+    digests: Recent[bytes, None] = field(default_factory=lambda: Recent(_MAX_READ))
+    present: set[str] = field(default_factory=set)
+    was_written: bool = False  # by us, and not counted yet. A full key may have refused the record.
+    has_ours: bool = False  # a replica took it
+    is_read: bool = False  # since the last write could have landed
+
+
+class Rooms:
+    def __init__(
+        self,
+        table: NewsTable,
+        identity: Identity,
+        config: SwarmConfig,
+        troubles: Troubles,
+        stopped: float = 0,
+        slot_seconds: float = SLOT_SECONDS,
+    ) -> None:
+        """`stopped` is when this node last ran, by this machine's clock."""
+        self._table, self._identity, self._config, self._slot_seconds = table, identity, config, slot_seconds
+        self._outbox = RoomOutbox()
+        self._inbox = RoomInbox(identity.peer_id, troubles, table.now, stopped)
+        self._level = Level()
+        self._rooms: dict[int, _Room] = {}
+        self._last_slots: Recent[str, int] = Recent(1024)  # in which each peer wrote
+        self._visited: int | None = None
+
+    def offer(self, item: Item) -> None:
+        self._outbox.add(item)
+
+    @property
+    def peers(self) -> set[str]:
+        return {peer for peer, slot in self._last_slots.items() if slot >= self._time() - _LATELY_SLOTS}
+
+    def report(self) -> dict[str, int]:
+        counts = {"sent": self._outbox.sent, "dropped": self._outbox.dropped, "refused": self._inbox.refused}
+        return {"level": self._level.value, "nodes": self._level.company, **counts}
+
+    async def run(self, receive: Receive) -> NoReturn:
+        while True:
+            due = time.monotonic() + self._config.exchange_seconds
+            # Reading first, since our record would replace that of a node with the same identity.
+            await asyncio.gather(*(self._read(room, receive) for room in self._unread()))
+            self._count()
+            await self._write()
+            await self._visit(receive)
+            self._inbox.tidy(self._config.exchange_seconds)
+            await asyncio.sleep(max(due - time.monotonic(), self._config.exchange_seconds / 10))
+
+    def _time(self) -> float:
+        return self._table.now() / self._slot_seconds
+
+    def _room(self, slot: int) -> _Room:
+        return self._rooms.setdefault(slot, _Room(slot, self._level.value))
+
+    def _key(self, room: _Room) -> str:
+        return room_key(self._config.name, self._identity.peer_id, room.slot, room.level)
+
+    def _unread(self) -> list[_Room]:
+        now = int(self._time())
+        self._rooms = {slot: self._room(slot) for slot in range(now, now - KEPT_SLOTS, -1)}
+        most = 1 + math.ceil(self._config.exchange_seconds / self._slot_seconds) + _CATCH_UP_SLOTS
+        return [room for room in self._rooms.values() if not room.is_read][:most]
+
+    async def _write(self) -> None:
+        now = self._table.now()
+        room = self._room(int(now / self._slot_seconds))
+        if (items := self._outbox.draft(room.slot, self._level.company)) is None:
+            return
+        record = await asyncio.to_thread(pack_record, self._identity, self._config.name, now, items)
+        self._inbox.ours[stored(self._identity.peer_id, record, 0).digest] = None
+        taken = await self._table.put(self._key(room), record, KEPT_SLOTS * self._slot_seconds)
+        room.was_written = True
+        if taken and self._time() < room.slot + 1 + _WRITE_GRACE:  # else its readers may have moved on
+            self._outbox.confirm()
+            room.has_ours = True
+
+    async def _read(self, room: _Room, receive: Receive) -> None:
+        is_over = self._time() > room.slot + 1 + _READ_GRACE
+        if (news := await self._table.news(self._key(room), room.digests)) is None:
+            return
+        entries, swarm, now = news[:_MAX_READ], self._config.name, self._table.now()
+        reads = await asyncio.to_thread(lambda: [read_record(e.value, e.subkey, swarm, now) for e in entries])
+        room.is_read = is_over
+        for entry, read in zip(entries, reads, strict=True):
+            room.digests[entry.digest] = None
+            if isinstance(read, Record) and self._belongs(read, room):
+                self._note(read.peer, room)
+            for arrival in self._inbox.arrivals(entry, read):
+                receive(arrival)
+
+    def _count(self) -> None:
+        """Set the level by the last finished slot in which we wrote at this level."""
+        rooms = [room for room in self._rooms.values() if room.is_read and room.was_written]
+        if room := max(rooms, key=lambda room: room.slot, default=None):
+            if room.level == self._level.value and (room.present or room.has_ours):
+                self._level.count(len(room.present))
+            for counted in rooms:
+                counted.was_written = False
+
+    def _belongs(self, record: Record, room: _Room) -> bool:
+        """Whether it counts towards the room's size. Anybody can copy a record from another room."""
+        listed = not self._config.allow or record.peer in (*self._config.allow, self._identity.peer_id)
+        rooms = {room_of(peer, room.slot, room.level) for peer in (record.peer, self._identity.peer_id)}
+        return listed and len(rooms) == 1 and int(record.written / self._slot_seconds) == room.slot
+
+    def _note(self, peer: str, room: _Room) -> None:
+        if len(room.present) < _MAX_READ:
+            room.present.add(peer)
+        last = self._last_slots.get(peer, room.slot)
+        if peer != self._identity.peer_id and last <= room.slot:
+            self._last_slots[peer] = room.slot
+            # A peer that is back may have been writing on the other side of a partition.
+            if room.level == 0 and last < room.slot - 2:
+                for missed in self._rooms.values():
+                    missed.is_read &= not last <= missed.slot <= room.slot
+
+    async def _visit(self, receive: Receive) -> None:
+        slot = int(self._time()) - 1
+        if slot == self._visited or not any(room.present for room in self._rooms.values()):
+            return
+        self._visited = slot
+        rooms = [_Room(slot, level) for level in self._level.visits()]
+        await asyncio.gather(*(self._read(room, receive) for room in rooms))
+        for room in rooms:
+            self._level.count_elsewhere(room.level, len(room.present))
