@@ -1,4 +1,4 @@
-"""The real model's tasks and settings. As in the paper, held-out tasks are new ones of the kinds trained on."""
+"""The real model's tasks and settings. Held-out tasks are new ones of the kinds that are trained on."""
 
 import hashlib
 from collections import defaultdict

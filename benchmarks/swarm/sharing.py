@@ -1,4 +1,4 @@
-"""The wide runs: small models that take turns, alone or sharing, with equally many rollouts sampled by each."""
+"""The wide runs: small models that take turns, alone or sharing, and each sample as many rollouts."""
 
 import contextlib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What each peer's records have been worth. A bad standing mutes a peer, and a good one ends its probation."""
+"""What each peer's records have been worth. A bad standing mutes a peer, and a good one establishes it."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""The bridge's side of the bus: our work goes out to the mirrors, and peers' work comes in through the checks."""
+"""The bridge's side of the bus: our work goes out to the mirrors, and peers' comes in through checks."""
 
 import asyncio
 import contextlib

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import structlog
 
-from common.bus.connection import Bus, connect
+from common.bus.connection import connect
 from common.bus.lifetime import first_of, run_service, unless_stopped
 from common.bus.messages import Fitness, FitnessQuery, GradeQuery, Grades, Group, Reward, Rewards
 from common.config.schema import Config

@@ -1,4 +1,4 @@
-"""The proposer's dealings with the swarm: it recognises peers' tasks, and hands out a few of their proposals."""
+"""The proposer in a swarm: it recognises peers' tasks, and hands out a few of their proposals."""
 
 import asyncio
 import contextlib

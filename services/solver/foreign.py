@@ -99,7 +99,7 @@ class ForeignGroups:
         return quotas
 
     def _adopt(self, candidate: Candidate, actor: Actor) -> tuple[Scored | None, bool]:
-        """The group less the rollouts that we refuse, if it still has a signal; and if surprise cost it that."""
+        """The group less the rollouts that we refuse, if a signal is left; else whether surprise took it."""
         swarm, group = self._config.swarm, candidate.group
         scored = [pair for pair in zip(group.rollouts, candidate.rewards, strict=True) if pair[1] is not None]
         adopted = actor.adopt(group.proposal, [rollout for rollout, _ in scored])

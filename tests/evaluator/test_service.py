@@ -137,7 +137,9 @@ def _served(broker, grader, *groups):
         async with connect(broker.url, "main") as bus:
             for each in groups:
                 await bus.publish(each)
-            return await first_of(serve(grader, FOREIGN, broker.url, "main", slots=2), collect(bus, len(groups)))
+            return await first_of(
+                serve(grader, FOREIGN, broker.url, "main", slots=2), collect(bus, len(groups))
+            )
 
     return asyncio.run(scenario())
 

@@ -11,7 +11,15 @@ from pathlib import Path
 import pytest
 
 from common.bus.connection import connect
-from common.bus.messages import FitnessQuery, Proposal, Reward, Rewards, ValidationQuery, ValidationSet
+from common.bus.messages import (
+    CodeTask,
+    FitnessQuery,
+    Proposal,
+    Reward,
+    Rewards,
+    ValidationQuery,
+    ValidationSet,
+)
 from common.config.evaluator import EvaluatorConfig
 from services.evaluator.grader import Grader
 
@@ -218,3 +226,49 @@ def test_bad_input_is_refused_without_waiting_for_the_broker(broker, start, tmp_
         assert proposer.wait(100) == 2
         assert reason in proposer.stderr.read()
     assert not (tmp_path / "run").exists()
+
+
+def test_a_peers_fit_proposals_take_a_small_share_and_unfit_ones_none(broker, start):
+    def theirs(name, test):
+        return Proposal(id=name, task=CodeTask(id=name, prompt="Add one.", tests=(test,)), origin="ann")
+
+    async def play(bus):
+        async with evaluator(bus) as asked:
+            for proposal in [theirs("unfit", "assert True"), *(theirs(n, "assert f(1) == 2") for n in "ab")]:
+                await bus.publish_foreign(proposal)
+            start()
+            await until(lambda: asked["b"])
+            proposals = []
+            while not any(proposal.id == "b" for proposal in proposals):
+                proposals += await take(bus, 8)
+            return proposals
+
+    proposals = on_bus(broker, play)
+    places = {proposal.id: place for place, proposal in enumerate(proposals) if proposal.origin == "ann"}
+    assert list(places) == ["a", "b"] and places["b"] - places["a"] >= 8
+
+
+@pytest.mark.parametrize("shared", [None, "tasks.jsonl", "others.jsonl"])
+def test_a_users_tasks_may_leave_only_if_that_very_source_is_shared(broker, start, tmp_path, shared):
+    for name in ("tasks.jsonl", "others.jsonl"):
+        (tmp_path / name).write_text(json.dumps({"id": 1, "prompt": "Add.", "tests": ["assert f(1) == 2"]}))
+
+    async def play(bus):
+        async with evaluator(bus):
+            sharing = ["--set", f"swarm.shared_sources={tmp_path / shared}"] if shared else []
+            start("--tasks", tmp_path / "tasks.jsonl", "--set", "swarm.enabled=true", *sharing)
+            return await take(bus, 1)
+
+    assert on_bus(broker, play)[0].shareable == (shared == "tasks.jsonl")
+
+
+def test_two_swarm_nodes_with_one_seed_draw_different_tasks(broker, start, tmp_path):
+    def draw(run):
+        async def main():
+            async with connect(broker.url, run) as bus:
+                return [proposal.task.id for proposal in await take(bus, 8)]
+
+        start("--run-dir", tmp_path / run, "--set", f"run={run}", "--set", "swarm.enabled=true")
+        return asyncio.run(asyncio.wait_for(main(), 120))
+
+    assert draw("one") != draw("two")

@@ -1,0 +1,121 @@
+"""Peers' groups: what they earn, and that they never hold up our own."""
+
+import asyncio
+import contextlib
+import threading
+
+import pytest
+
+from common.bus.connection import connect
+from common.bus.lifetime import first_of
+from common.bus.messages import CodeTask, Group, Proposal, Rewards, Rollout, Turn
+from common.config.evaluator import EvaluatorConfig
+from services.evaluator import foreign as foreign_module
+from services.evaluator.foreign import ForeignGrader
+from services.evaluator.service import serve
+
+RIGHT = "def add(a, b):\n    return a + b"
+PARTLY = "def add(a, b):\n    return a * b"
+ENDLESS = "def add(a, b):\n    while True: pass"
+
+
+@pytest.fixture(scope="module")
+def foreign():
+    with contextlib.closing(ForeignGrader(EvaluatorConfig(), screen=True)) as grader:
+        yield grader
+
+
+def group(task, *codes, name="g", origin="ann"):
+    rollouts = tuple(Rollout(turns=(Turn(text=f"```python\n{code}\n```"),)) for code in codes)
+    return Group(id=name, epoch=0, proposal=Proposal(id="p", task=task), rollouts=rollouts, origin=origin)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        RIGHT,
+        "import operator\ndef add(a, b):\n    total = operator.add(a, b)\n    return total",
+        "def add(a, b):\n    if a == b:\n        return 2 * a\n    return (b * b - a * a) // (b - a)",
+    ],
+)
+def test_an_answer_that_needs_all_its_code_passes(foreign, add_task, code):
+    assert foreign.grade(group(add_task, code))[0].value == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "print('hail')\n    return a + b",
+        "hail = 1\n    return a + b",
+        "import math\n    return a + b",
+        "if a == 1337:\n        return 0\n    return a + b",
+        "if a != 1337:\n        return a + b",
+        "return 0 if a == 1337 else a + b",
+        "return a != 1337 and a + b",
+        "return sum(n for n in (a, b) if n != 1337)",
+        "try:\n        return a + b\n    except TypeError:\n        return 'hail'",
+        "return a + b\ndef hail():\n    return 1",
+    ],
+)
+def test_a_passing_answer_with_code_that_no_test_needs_gets_no_score(foreign, grader, add_task, body):
+    code = f"def add(a, b):\n    {body}"
+    assert grader.grade(add_task, [code])[0].value == 1
+    [reward] = foreign.grade(group(add_task, code))
+    assert (reward.value, reward.refusal) == (None, "needless")
+
+
+def test_a_peers_partly_right_answer_earns_nothing(foreign, grader, add_task):
+    assert grader.grade(add_task, [PARTLY])[0].value > 0
+    assert foreign.grade(group(add_task, PARTLY))[0].value == 0
+
+
+def test_without_screening_a_peers_answer_earns_what_ours_would(grader, add_task):
+    codes = PARTLY, RIGHT + "\nhail = 1"
+    with contextlib.closing(ForeignGrader(EvaluatorConfig(), screen=False)) as trusting:
+        assert trusting.grade(group(add_task, *codes)) == grader.grade(add_task, codes)
+
+
+def test_a_slow_group_is_cut_off(foreign, add_task, monkeypatch):
+    monkeypatch.setattr(foreign_module, "GROUP_SECONDS", 0.9)
+    first, second = foreign.grade(group(add_task, ENDLESS, RIGHT))
+    assert (first.verdict, second.value, second.refusal) == ("time limit", None, "slow")
+
+
+@pytest.mark.parametrize(
+    ("test", "fit"),
+    [("assert f(1) == 2", True), ("assert True", False), ("while True: pass", False), ("assert f(", False)],
+)
+def test_a_peers_task_is_fit_only_if_its_tests_can_tell_answers_apart(grader, test, fit):
+    assert grader.fitness(CodeTask(id="t", prompt="Add one.", tests=(test,)), local=False).fit == fit
+
+
+def test_our_groups_are_graded_while_a_flood_of_foreign_ones_is_stuck(broker, grader, foreign, add_task):
+    started, released = threading.Event(), threading.Event()
+
+    class Stuck:
+        def grade(self, group):
+            started.set()
+            released.wait(60)
+            return foreign.grade(group)
+
+    async def play(bus):
+        local, theirs = asyncio.Queue(), asyncio.Queue()
+        await bus.watch(Rewards, local.put_nowait)
+        await bus.watch(Rewards, theirs.put_nowait, foreign=True)
+        for number in range(600):  # more than their stream holds, and nobody waits for room
+            await bus.publish_foreign(group(add_task, RIGHT, PARTLY, name=str(number)))
+        await asyncio.to_thread(started.wait)
+        await bus.publish(group(add_task, RIGHT, name="ours", origin="local"))
+        assert (await local.get()).id == "ours" and theirs.empty()
+        released.set()
+        rewards = await theirs.get()
+        assert (rewards.origin, [reward.value for reward in rewards.rewards]) == ("ann", [1, 0])
+        assert local.empty()
+
+    async def main():
+        async with connect(broker.url, "main") as bus:
+            await asyncio.wait_for(
+                first_of(serve(grader, Stuck(), broker.url, "main", slots=1), play(bus)), 50
+            )
+
+    asyncio.run(main())
