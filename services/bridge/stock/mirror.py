@@ -18,7 +18,7 @@ from services.bridge.stock.kinds import LIFE_SECONDS, PROPOSER_KEY, SOLVER_KEY
 from services.bridge.stock.marks import looks_marked
 from services.bridge.stock.outbox import Outbox, weight
 from services.bridge.stock.search import Search
-from services.bridge.stock.seats import SEATS_KEY, Seats, claim
+from services.bridge.stock.seats import SEATS, SEATS_KEY, Seats, claim
 from services.bridge.stock.steps import MAX_FOLLOWED, MAX_WINDOW, Steps
 from services.bridge.stock.writing import element_of
 
@@ -43,6 +43,7 @@ class StockMirror:
         self._steps = Steps(config.stock_step, config.exchange_seconds)
         self._search = Search(self._dice, table.now())
         self._seats = Seats({}, self._peer)
+        self._began = table.now()
         self._claimed = False  # another node took our last claim
         self._counts = Counter(dict.fromkeys(("received", "faults", "written", "unfit", "crowded"), 0))
 
@@ -75,6 +76,7 @@ class StockMirror:
     async def exchange(self, receive: Receive) -> float:
         """Reads and writes once. Returns how many exchanges' time to let pass before the next."""
         now = self._table.now()
+        self._steps.period, self._began = max(self._config.exchange_seconds, now - self._began), now
         self._steps.forget_the_silent(now)
         self._outbox.expire(now)
         await self._take_seat()
@@ -123,7 +125,8 @@ class StockMirror:
         yield self._config.stock_step
         # New nodes begin at the chain's round, which `stock_step` stands for, and drift apart from there.
         centres = dict.fromkeys([self._config.stock_step, self._steps.current])
-        yield from self._search.probes(list(centres), self._table.now(), bool(heads), self._seats.crowd)
+        searchers = self._seats.crowd if self._seats.outranked else min(self._seats.crowd, SEATS)
+        yield from self._search.probes(list(centres), self._table.now(), bool(heads), searchers)
 
     def _follow(self, step: int, entries: Mapping[object, Entry]) -> None:
         """Never Waggle's nodes, which write ahead: they would chase each other for ever."""

@@ -85,7 +85,8 @@ class Outbox:
         """The least used, and of those the newest, so that a stock node meets new work at each step."""
         kind, room = kind_at(key), MAX_WRITTEN_BYTES
         elements: list[Element] = []
-        for waiting in sorted(list(self._waiting[kind])[::-1], key=lambda waiting: waiting.uses):
+        newest_first = reversed(self._waiting[kind])
+        for waiting in sorted(newest_first, key=lambda waiting: waiting.uses):
             if waiting.size <= room and len(elements) < PER_RECORD[kind]:
                 room -= waiting.size
                 waiting.uses += 1

@@ -22,7 +22,7 @@ class _Head:
 class Steps:
     def __init__(self, start: int, exchange_seconds: float):
         self.current = start  # where a stock node was seen last
-        self._exchange_seconds = exchange_seconds
+        self.period = exchange_seconds  # from one exchange to the next, which a slow network stretches
         self._heads: dict[str, _Head] = {}  # by peer; the one that moved last is last
 
     def __len__(self) -> int:
@@ -55,7 +55,7 @@ class Steps:
             return list(range(self.current, self.current + LEAST_AHEAD))
         urgency: dict[int, float] = {}
         for head in self._heads.values():
-            ahead = LEAST_AHEAD + math.floor(3 * head.pace * self._exchange_seconds)
+            ahead = LEAST_AHEAD + math.floor(3 * head.pace * self.period)
             liveness = 1 / (1 + max(0, now - head.moved) / 300)
             for distance in range(1, min(ahead, MOST_AHEAD) + 1):
                 step = head.step + distance
