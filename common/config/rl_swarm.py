@@ -62,7 +62,7 @@ def is_rl_swarm(document: Mapping) -> bool:
 
 
 def rl_swarm_settings(document: Mapping, path: Path, folders: tuple[Path, ...]) -> Iterator[Setting]:
-    values: dict[str, Any] = {"swarm.enabled": True}
+    values: dict[str, Any] = {"swarm.enabled": "true"}
     wheres = {}
     for key, places in _TAKEN.items():
         if place := next((place for place in places if _find(document, place)[1]), None):
@@ -117,7 +117,7 @@ def _worked_out(document: Mapping, place: str, where: str) -> Any:
             raise BadInput(f"{where}: it should be a value, or a list of values.")
         if text is None:
             return None
-        text = _MODEL_CHOICE.sub(r"${\1.0}", text.strip())
+        text = _MODEL_CHOICE.sub(r"${\1.0}", text.replace("\xa0", " ").strip())  # as copied from a web page
         if whole := _REFERENCE.fullmatch(text):
             return follow(whole[1], start)
         return _REFERENCE.sub(lambda found: str(follow(found[1], start) or "null"), text)
@@ -158,10 +158,10 @@ def _describe(document: Mapping, path: Path, values: dict[str, Any]) -> str:
     def shown(value: Any) -> str:
         return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
-    taken = ", ".join(f"{key}={shown(value)[:200]}" for key, value in values.items() if value is not True)
+    taken = ", ".join(f"{key}={shown(value)[:200]}" for key, value in values.items())
     left = [name for name, places in _LEFT_OUT.items() if any(_find(document, place)[1] for place in places)]
     sentences = [
-        f"{path} is an RL Swarm config, so the swarm is on. Taken from it: {taken or 'nothing else'}.",
+        f"{path} is an RL Swarm config. Taken from it, unless a later option says otherwise: {taken}.",
         f"Left out: {', '.join([*left, 'every _target_'])}.",
     ]
     if "swarm.identity" not in values:

@@ -90,8 +90,8 @@ def _foreign_groups(history: History) -> str:
     counts = [number(row, "foreign_groups") or 0 for row in history.recent][-PACE_STEPS:]
     if not counts:
         return ""
-    earlier = f", {sum(counts):.0f} in the last {len(counts)}" if len(counts) > 1 else ""
-    return f"; foreign groups: {counts[-1]:.0f} in this step{earlier}"
+    earlier = f", {sum(counts):.0f} in {len(counts)} steps" if len(counts) > 1 else ""
+    return f"; foreign groups: {counts[-1]:.0f} in the last step{earlier}"
 
 
 def _address(swarm: SwarmSight | None, width: int, room: int) -> list[Text]:

@@ -93,6 +93,10 @@ def test_its_variables_are_honoured_and_later_layers_win(tmp_path, monkeypatch):
     assert (config.solver.model, config.swarm.enabled) == ("auto", False)
 
 
+def test_no_break_spaces_from_a_web_page_change_nothing():
+    assert load(SAMPLE.replace("NAME, ", "NAME,\xa0")) == load()
+
+
 def test_no_target_is_imported_and_no_token_is_kept(tmp_path, monkeypatch, capsys):
     (tmp_path / "trap.py").write_text("def spring(): pass")
     monkeypatch.syspath_prepend(tmp_path)

@@ -86,7 +86,7 @@ ADDRESS = "/ip4/192.168.1.20/tcp/38331/p2p/QmVxaYJQSSauMeMKe1SDqQry4ccXzYi8BzgjW
 def test_the_view_shows_the_swarm_and_the_address_on_one_line(history, width):
     history.recent[-1]["foreign_groups"], history.recent[-2]["foreign_groups"] = 3, 4
     text = drawn(history, None, None, width, 24, SwarmSight(ADDRESS, 2, "joined", "The clock is off."))
-    for expected in (ADDRESS, "joined, 2 peers", "3 in this step, 7 in the last 20", "The clock is off."):
+    for expected in (ADDRESS, "joined, 2 peers", "3 in the last step, 7 in 20 steps", "The clock is off."):
         assert expected in text
 
 
