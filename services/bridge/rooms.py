@@ -23,7 +23,8 @@ from services.bridge.room_plan import KEPT_SLOTS, SLOT_SECONDS, Level, room_key,
 
 # In slots after a slot's end. The gap between them allows for clocks that differ.
 _WRITE_GRACE, _READ_GRACE = 0.3, 0.6
-_CATCH_UP_SLOTS = 3  # old ones read in an exchange
+_SECOND_LOOK = 3  # slots later, for what a short outage hid
+_CATCH_UP_SLOTS = 5  # old ones read in an exchange
 _LATELY_SLOTS = 4
 _MAX_READ = 512  # records checked in one read
 
@@ -37,6 +38,7 @@ class _Room:
     was_written: bool = False  # by us, and not counted yet. A full key may have refused the record.
     has_ours: bool = False  # a replica took it
     is_read: bool = False  # since the last write could have landed
+    looks: list[float] = field(default_factory=list)  # when to read it again, in slots
 
 
 class Rooms:
@@ -90,10 +92,11 @@ class Rooms:
         return room_key(self._config.name, self._identity.peer_id, room.slot, room.level)
 
     def _unread(self) -> list[_Room]:
-        now = int(self._time())
-        self._rooms = {slot: self._room(slot) for slot in range(now, now - KEPT_SLOTS, -1)}
+        now = self._time()
+        self._rooms = {slot: self._room(slot) for slot in range(int(now), int(now) - KEPT_SLOTS, -1)}
         most = 1 + math.ceil(self._config.exchange_seconds / self._slot_seconds) + _CATCH_UP_SLOTS
-        return [room for room in self._rooms.values() if not room.is_read][:most]
+        due = (room for room in self._rooms.values() if not room.is_read or any(t <= now for t in room.looks))
+        return list(due)[:most]
 
     async def _write(self) -> None:
         now = self._table.now()
@@ -109,12 +112,15 @@ class Rooms:
             room.has_ours = True
 
     async def _read(self, room: _Room, receive: Receive) -> None:
-        is_over = self._time() > room.slot + 1 + _READ_GRACE
+        began = self._time()
         if (news := await self._table.news(self._key(room), room.digests)) is None:
             return
         entries, swarm, now = news[:_MAX_READ], self._config.name, self._table.now()
         reads = await asyncio.to_thread(lambda: [read_record(e.value, e.subkey, swarm, now) for e in entries])
-        room.is_read = is_over
+        room.looks = [look for look in room.looks if look > began]
+        if not room.is_read and began > room.slot + 1 + _READ_GRACE:
+            room.is_read = True
+            room.looks.append(began + _SECOND_LOOK)
         for entry, read in zip(entries, reads, strict=True):
             room.digests[entry.digest] = None
             if isinstance(read, Record) and self._belongs(read, room):
@@ -144,9 +150,10 @@ class Rooms:
         if peer != self._identity.peer_id and last <= room.slot:
             self._last_slots[peer] = room.slot
             # A peer that is back may have been writing on the other side of a partition.
-            if room.level == 0 and last < room.slot - 2:
+            if room.level == 0 and last < room.slot - 1:
                 for missed in self._rooms.values():
-                    missed.is_read &= not last <= missed.slot <= room.slot
+                    if last <= missed.slot < room.slot:
+                        missed.looks = [self._time(), self._time() + _SECOND_LOOK]
 
     async def _visit(self, receive: Receive) -> None:
         slot = int(self._time()) - 1

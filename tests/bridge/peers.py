@@ -93,7 +93,7 @@ class Peer:
 
 class Network:
     def __init__(self, folder):
-        self._folder = folder
+        self.folder = folder
         self._peers, self._plain = [], []
 
     def run(self, scenario):
@@ -109,7 +109,7 @@ class Network:
 
     async def start(self, folder=None, identity=None, wall=time.time, **settings):
         """Give a stopped peer's `folder` to start it again."""
-        folder = folder or self._folder / f"node-{len(self._peers)}"
+        folder = folder or self.folder / f"node-{len(self._peers)}"
         folder.mkdir(exist_ok=True)
         config = SwarmConfig(**{"exchange_seconds": 0.5} | settings)
         peer = Peer(folder, config, identity or open_identity(folder / "swarm.pem"), wall)

@@ -5,6 +5,7 @@ import contextlib
 import random
 import time
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from hivemind.dht.node import DHTNode
 from hivemind.dht.routing import DHTID
@@ -28,6 +29,7 @@ _SEARCH_SECONDS = 8
 _SEARCH_LASTS_SECONDS = 30
 _HEAD_START_SECONDS = 2
 _DIAL_SECONDS = 20
+_P2P, _CIRCUIT = b"\xa5\x03", b"\xa2\x02"  # in a binary multiaddr
 
 
 class _Resting:
@@ -109,7 +111,7 @@ class Node:
         """Connect to one peer at any of its addresses, and greet it."""
         peer = PeerID.from_base58(addresses[0].peer)
         with contextlib.suppress(*DAEMON_ERRORS, ValueError):
-            routes = [Multiaddr(address.route) for address in addresses]
+            routes = list(map(_route, addresses))
             await asyncio.wait_for(self._client.connect(peer, routes), _DIAL_SECONDS)
             return await self._protocol.call_ping(peer, dialled=True) is not None
         return False
@@ -155,6 +157,15 @@ class Node:
         nodes = found | dict(self._protocol.routing_table.get_nearest_neighbors(key, REPLICAS))
         peers = dict.fromkeys(nodes[node] for node in sorted(nodes, key=key.xor_distance))
         return [peer for peer in peers if not self.contacts.is_resting(str(peer))][:REPLICAS]
+
+
+def _route(address: Address) -> Multiaddr:
+    route = Multiaddr(replace(address, relay=None).route)
+    if address.relay is None:
+        return route
+    # Hivemind would encode the relay's id as a CID, which its own daemon cannot read.
+    relay = PeerID.from_base58(address.relay).to_bytes()
+    return Multiaddr(route.to_bytes() + _P2P + bytes([len(relay)]) + relay + _CIRCUIT)
 
 
 def _address(route: Multiaddr, peer: PeerID) -> Address | None:

@@ -109,7 +109,7 @@ class GuardedProtocol(DHTProtocol):
     async def read(self, peer: PeerID, key: DHTID, known: Iterable[bytes]) -> list[wire.Stored] | None:
         request = dht_pb2.FindRequest(keys=[key.to_bytes()], peer=self._introduction)
         request.auth.nonce = wire.pack_digests(known)
-        response = await self._call(peer, "rpc_find", request, TRANSFER_SECONDS)
+        response = await self._call(peer, "rpc_find", request, transfer=True)
         if response is None or len(response.results) != 1:
             return None
         result = response.results[0]
@@ -119,16 +119,16 @@ class GuardedProtocol(DHTProtocol):
         row = key.to_bytes(), msgpack.packb(entry.subkey), msgpack.packb(entry.value), entry.expires, False
         fields = {name: [value] for name, value in zip(_STORE_FIELDS, row, strict=True)}
         request = dht_pb2.StoreRequest(peer=self._introduction, **fields)
-        response = await self._call(peer, "rpc_store", request, TRANSFER_SECONDS)
+        response = await self._call(peer, "rpc_store", request, transfer=True)
         return None if response is None else any(response.store_ok)
 
     async def is_served(self, seconds: float) -> bool:
-        """Whether calls still pass through the daemon: it refuses one to ourselves at once."""
-        call = await self._attempt(self.p2p.peer_id, "rpc_ping", dht_pb2.PingRequest(), seconds)
+        """Whether calls still pass through the daemon: it refuses one to a malformed id at once."""
+        call = await self._attempt(PeerID(b"nobody"), "rpc_ping", dht_pb2.PingRequest(), seconds)
         return call.done() and not call.cancelled()
 
-    async def _call(self, peer: PeerID, method: str, request: Any, seconds: float = CALL_SECONDS) -> Any:
-        call = await self._attempt(peer, method, request, seconds)
+    async def _call(self, peer: PeerID, method: str, request: Any, transfer: bool = False) -> Any:
+        call = await self._attempt(peer, method, request, TRANSFER_SECONDS if transfer else CALL_SECONDS)
         if not call.done() or call.cancelled() or call.exception():
             self._contacts.missed(str(peer))
             self._clock.forget(str(peer))
