@@ -33,11 +33,11 @@ Found = dict[Key, Mapping[object, Entry]]
 
 
 class StockMirror:
-    def __init__(self, table: Table, identity: Identity, config: SwarmConfig):
+    def __init__(self, table: Table, identity: Identity, config: SwarmConfig, seed: int | None = None):
         self._table = table
         self._peer = identity.peer_id
         self._config = config
-        self._dice = random.Random(identity.peer_id)
+        self._dice = random.Random(seed)
         self._inbox = Inbox(identity, config.name, random.Random(self._dice.random()))
         self._outbox = Outbox(identity, config.name, config.exchange_seconds)
         self._steps = Steps(config.stock_step, config.exchange_seconds)

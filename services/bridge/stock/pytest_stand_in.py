@@ -46,7 +46,8 @@ _PARTS = {
 
 def stand_in(body: list[ast.stmt]) -> str | None:
     """What replaces the imports of pytest. None if more of it is used than is here, such as fixtures."""
-    modules, aliases = {"pytest"}, {}
+    modules = {"pytest"}
+    aliases: dict[str, str] = {}
     for statement in body:
         match statement:
             case ast.Import([ast.alias("pytest", other)]):

@@ -86,7 +86,7 @@ def _group(digest: object, payload: object) -> Item | Fault | None:
             if digest != question_id(question):
                 return Fault("a stock payload does not stand under the md5 of its question")
             task = read_task(question, test)
-            return task and checked(SharedGroup(task, tuple(actions)))
+            return None if task is None else checked(SharedGroup(task, tuple(actions)))
     return _WRONG_FIELDS
 
 
@@ -100,7 +100,7 @@ def _proposal(element: object) -> Item | Fault | None:
             if not _are_texts(question, tests):
                 return _WRONG_TEXTS
             task = read_task(question, tests)
-            return task and checked(SharedProposal(task, raw[:MAX_TICKET_CHARACTERS]))
+            return None if task is None else checked(SharedProposal(task, raw[:MAX_TICKET_CHARACTERS]))
     return _WRONG_FIELDS
 
 

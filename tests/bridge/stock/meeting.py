@@ -96,7 +96,7 @@ async def meet(network, stock):
     for _ in range(3):  # it has been at work for a while
         await stock("play_round")
 
-    mirror = StockMirror(ours.table, ours.identity, ours.config)
+    mirror = StockMirror(ours.table, ours.identity, ours.config, seed=0)
     mirror.offer(GROUP)
     mirror.offer(SharedProposal(ADD, "our ticket"))
     ours.tasks.append(asyncio.create_task(mirror.run(ours.arrivals.append)))

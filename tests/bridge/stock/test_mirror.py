@@ -58,7 +58,7 @@ class Node:
     def __init__(self, world, who="ann", bits=2048, busy=True, **config):
         self.world, self.peer, self.busy = world, identity(who, bits).peer_id, busy
         self.arrivals, self.reads, self.writes, self.wakes, self.online = [], [], [], 0, True
-        self.mirror = StockMirror(self, identity(who, bits), SwarmConfig(**config))
+        self.mirror = StockMirror(self, identity(who, bits), SwarmConfig(**config), seed=len(world.nodes))
         self.offered = 0
         world.nodes.append(self)
 
