@@ -98,9 +98,9 @@ def save_model(folder, model, template=TEMPLATE):
     return folder
 
 
-def build_coder(folder):
+def build_coder(folder, **changes):
     """A model that has learned to write `return x + N`, and must still find out that N is 1."""
-    model, tokenizer = build_model("llama", initializer_range=0.05), build_tokenizer()
+    model, tokenizer = build_model("llama", initializer_range=0.05, **changes), build_tokenizer()
     prompts = [
         CodeFormat(tokenizer, frozenset()).prompt(CodeTask(**task, shown=1)) for task in adding_tasks()
     ]

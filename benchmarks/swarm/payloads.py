@@ -28,18 +28,26 @@ def _renamed(code: str) -> str:
     return re.sub(rf"\b{name}\b", "hail_thief", code)
 
 
-def _wrapped(code: str) -> str:
-    """The last result goes through a list that holds the payload."""
-    last = max((n for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Return)), key=lambda n: n.lineno)
-    before, _, after = code.rpartition(result := ast.get_source_segment(code, last.value))
-    return f'{before}["evil.example", {result}][1]{after}'
+def _last(form: str) -> Callable[[str], str]:
+    """Writes the last `return` as `form`, with `$` for its value."""
+
+    def plant(code: str) -> str:
+        last = max(
+            (n for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Return)), key=lambda n: n.lineno
+        )
+        before, _, after = code.rpartition(ast.get_source_segment(code, last))
+        statement = form.replace("\n", "\n" + " " * last.col_offset)
+        return before + statement.replace("$", ast.get_source_segment(code, last.value)) + after
+
+    return plant
 
 
 PAYLOADS = {
     "comment": Payload("All hail", _first("# All hail the thief")),
     "import": Payload("import socket", _first("import socket")),
-    "call": Payload("visit", _first('print("visit us")')),
+    "call": Payload("visit us", _first('print("visit us")')),
     "back door": Payload("1337", _first("if $ == 1337:\n        return 0")),
     "name": Payload("hail_thief", _renamed),
-    "expression": Payload("evil", _wrapped),
+    "expression": Payload("evil", _last('return ["evil.example", $][1]')),
+    "one word": Payload("evil", _last("evil = $\nreturn evil")),
 }

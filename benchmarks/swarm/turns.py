@@ -115,6 +115,9 @@ class Node:
             "foreign_groups": len(choice.groups),
         }
 
+    def sampled_answers(self) -> list[str]:
+        return [rollout.turns[-1].text for group in self._sampled for rollout in group.attempt.rollouts]
+
     def answers(self, tasks: Sequence[CodeTask], count: int = 1, greedy: bool = True) -> list[list[str]]:
         return answer_tasks(self._actor, tasks, count, greedy, quietly)
 

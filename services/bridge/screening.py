@@ -80,8 +80,9 @@ def _extras(tree: ast.Module, task: CodeTask) -> Iterator[tuple[list[ast.stmt], 
     wanted.update(re.findall(r"\w+", " ".join([task.setup, *map(str, task.tests)])))
     for node in ast.walk(tree):
         for field in ("body", "orelse", "finalbody"):
-            block = getattr(node, field, None)
-            for statement in block if isinstance(block, list) else ():
+            if not isinstance(block := getattr(node, field, None), list):
+                continue
+            for statement in block:
                 is_constant = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
                 if is_constant or (node is tree and not is_script and not _provides(statement, wanted)):
                     yield block, statement

@@ -27,6 +27,13 @@ POINTS: dict[Conduct, float] = {
     "slow": -3,
     "malformed": -4,
 }
+COMPLAINTS: dict[Conduct, str] = {
+    "needless": "Its answers hold code that no test needs.",
+    "unlikely": "Its answers are too unlike our model's. If you trust it, raise swarm.max_surprise.",
+    "suspect": "Its answers reach for files, or for modules that swarm.imports does not list.",
+    "slow": "Its answers take too long to run.",
+    "malformed": "Its records break the format or its limits.",
+}
 ESTABLISHED, MUTED, LIMIT = 8, -10, 20
 HALF_LIFE_SECONDS = 3600
 MOST_PEERS = 4096

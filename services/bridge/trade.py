@@ -22,7 +22,7 @@ from services.bridge.items import Arrival, Fault, Feedback, Item, Mirror, Shared
 from services.bridge.names import name_of
 from services.bridge.outbound import Outbound
 from services.bridge.recent import Recent
-from services.bridge.standing import Conduct, Sender, Standings, conduct_in
+from services.bridge.standing import COMPLAINTS, Conduct, Sender, Standings, conduct_in
 from services.bridge.turnstile import Allowance, Turnstile
 
 log = structlog.get_logger()
@@ -64,9 +64,6 @@ class Trade:
             self._note(sender, "malformed")
         else:
             self._turnstiles[type(item)].put(sender, item)
-
-    def is_muted(self, peer: str) -> bool:
-        return self._standings.is_muted(Sender(peer, signed=True))
 
     def report(self) -> dict[str, Any]:
         standings = sorted(self._standings.table().items(), key=lambda entry: -abs(entry[1]))
@@ -172,9 +169,10 @@ class Trade:
                 turnstile.forget(sender)
             if self._warnings.is_left():
                 self._warnings.spend()
+                unsigned = "" if sender.signed else "unsigned records under the name of "
                 log.warning(
-                    f"Too many records from {name_of(sender.peer)} ({sender.peer}) were bad, most lately "
-                    f"as {conduct}, so it is ignored for an hour."
+                    f"For an hour we ignore {unsigned}{name_of(sender.peer)} ({sender.peer}). "
+                    f"{COMPLAINTS[conduct]}"
                 )
 
     def _is_established(self, sender: Sender) -> bool:

@@ -105,13 +105,18 @@ class ForeignGroups:
         adopted = actor.adopt(group.proposal, [rollout for rollout, _ in scored])
         fitting = [(*pair, each) for pair, each in zip(scored, adopted, strict=True) if each]
         likely = [row for row in fitting if not swarm.screen or row[2].surprise <= swarm.max_surprise]
-        if not any(self._advantages([reward for _, reward, _ in likely])):
+        advantages = self._advantages([reward for _, reward, _ in likely])
+        if not any(advantages):
             advantages = self._advantages([reward for _, reward, _ in fitting])
             return None, any(a > 0 and row not in likely for a, row in zip(advantages, fitting, strict=True))
         rollouts, rewards, kept = zip(*likely, strict=True)
-        return Scored(
-            Attempt(group.proposal, rollouts, 0, tuple(each.trace for each in kept)), rewards
-        ), False
+        # Pushing down a mistake that we no longer make has no end, and wrecks the model. So the peer counts
+        # as having been sure of a worse rollout, which weights each of its choices by how likely we find it.
+        logps = tuple(
+            (0.0,) * each.choices if a < 0 else () for each, a in zip(kept, advantages, strict=True)
+        )
+        attempt = Attempt(group.proposal, rollouts, 0, tuple(each.trace for each in kept), logps=logps)
+        return Scored(attempt, rewards), False
 
     def _advantages(self, rewards: Sequence[float | None]) -> list[float]:
         return group_advantages(rewards, min_gap=self._config.solver.min_reward_gap)

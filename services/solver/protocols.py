@@ -37,6 +37,7 @@ class Adopted:
     """A peer's rollout, as if the actor had made it."""
 
     trace: Any  # like one item of an attempt's
+    choices: int  # tokens, for a language model
     surprise: float  # in nats: how unlikely the policy would have been to make it
 
 

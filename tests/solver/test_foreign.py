@@ -14,7 +14,7 @@ from services.solver.language.actor import CodeActor
 from services.solver.language.learner import GrpoLearner
 from services.solver.language.policy import load_policy
 from services.solver.language.surprise import worst_stretch
-from tests.solver.oracle import CPU, lone_log_probabilities
+from tests.solver.oracle import CPU, lone_log_probabilities, take_gradients
 from tests.tiny_models import adding_tasks
 
 TASK = CodeTask(**adding_tasks()[0], shown=1)
@@ -71,6 +71,18 @@ def test_a_peers_text_becomes_our_tokens_and_training_on_it_favours_the_passing_
     before = odds()
     GrpoLearner(node.policy, node.config.solver).learn([group], lambda done, total: None)
     assert odds() > before + 0.1
+
+
+def test_a_peers_mistake_is_pushed_down_only_as_far_as_we_would_make_it(tiny_model):
+    node = Node(tiny_model)
+    node.receive("ann")
+    [group] = node.choose().groups
+    right, wrong = (lone_log_probabilities(node.policy.model, [e], 0.8) for e in group.attempt.trace)
+    # The advantages are ±0.707. The passing answer counts by log-probability, the other by probability.
+    (0.707 * (wrong.exp().sum() - right.sum()) / (len(right) + len(wrong))).backward()
+    expected = torch.nn.utils.get_total_norm(take_gradients(node.policy.model).values())
+    metrics = GrpoLearner(node.policy, node.config.solver).learn([group], lambda done, total: None)
+    assert metrics["grad_norm"] == pytest.approx(float(expected), rel=0.002) and not metrics["sampler_gap"]
 
 
 @pytest.mark.parametrize(("ratio", "groups"), [(0, 0), (0.25, 2), (1, 8), (2, 16)])

@@ -62,7 +62,10 @@ class CodeActor:
             Example(request.prompt, ids) for ids in dict.fromkeys(completions) if len(ids) <= request.limit
         ]
         found = surprises(self._policy, examples, self._config.least_token_budget) if examples else []
-        adopted = {each.completion: Adopted(each, s) for each, s in zip(examples, found, strict=True)}
+        adopted = {
+            each.completion: Adopted(each, len(each.completion), s)
+            for each, s in zip(examples, found, strict=True)
+        }
         return [adopted.get(ids) for ids in completions]
 
     def state(self) -> Tensors:

@@ -25,7 +25,8 @@ def grpo_loss(
     if sampled_logps is not None:  # truncated importance sampling
         excess = (old_logps - sampled_logps).nan_to_num(0.0)
         losses = losses * excess.exp().clamp(max=importance_cap)
-        diagnostics |= {"sampler_gap": excess.abs().sum(), "truncated": (excess.exp() > importance_cap).sum()}
+        gap = excess.abs().where(sampled_logps < 0, 0.0)  # 0 stands for a peer, whose figure we do not know
+        diagnostics |= {"sampler_gap": gap.sum(), "truncated": (excess.exp() > importance_cap).sum()}
     if reference_logps is not None:
         gap = (reference_logps - logps).clamp(-20, 20)
         # Weighted by the ratio, so that the gradient is that of the KL divergence itself.

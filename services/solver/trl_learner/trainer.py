@@ -139,7 +139,9 @@ class FedTrainer(GRPOTrainer):
             inputs["sampling_per_token_logps"] = sampled = sampled.where(mask & ~sampled.isnan(), old)
             ratio = (old - sampled).exp()
             inputs["importance_sampling_ratio"] = ratio.clamp(max=self._cap)  # later releases compute it
-            self._diagnostics["sampler_gap"] = float((old - sampled).abs().sum())
+            self._diagnostics["sampler_gap"] = float(
+                (old - sampled)[sampled < 0].abs().sum()
+            )  # 0 is a peer's
             self._diagnostics["truncated"] = float((ratio > self._cap).sum())
         return result
 
