@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common.config.schema import Config
 from common.logs import configure
-from services.bridge.service import serve
+from services.bridge.service import hush_libraries, serve
 
 
 def status_of(folder: Path, node: int) -> dict:
@@ -24,12 +24,14 @@ async def bridge(folder: Path, nats_url: str, name: str, node: int) -> None:
         "listen": ["/ip4/0.0.0.0/tcp/0"],
         "peers": status_of(folder, 0)["addresses"][:1] if node else [],
         "groups_per_minute": 100000,
+        "screen": False,  # screening for 32 nodes would take most of a core, and is not what we measure
     }
     await serve(Config.model_validate({"run": f"n{node}", "swarm": swarm}), nats_url, folder / f"n{node}")
 
 
 async def main(folder: str, nats_url: str, name: str, *nodes: str) -> None:
     configure("bridge", for_person=True)
+    hush_libraries()
     bridges = []
     for node in nodes:
         bridges.append(asyncio.create_task(bridge(Path(folder), nats_url, name, int(node))))

@@ -21,19 +21,19 @@ from services.bridge.room_inbox import RoomInbox
 from services.bridge.room_outbox import RoomOutbox
 from services.bridge.room_plan import KEPT_SLOTS, SLOT_SECONDS, Level, room_key, room_of
 
-# In slots after a slot's end. The gap between them allows for clocks that differ.
-_WRITE_GRACE, _READ_GRACE = 0.3, 0.6
-_SECOND_LOOK = 3  # slots later, for what a short outage hid
+# A room is read until this many slots after its own has ended, and once more later, for what came late or
+# what a short outage hid.
+_GRACE, _SECOND_LOOK = 0.6, 3
 _CATCH_UP_SLOTS = 5  # old ones read in an exchange
 _LATELY_SLOTS = 4
-_MAX_READ = 512  # records checked in one read
+_MAX_RECORDS = 512  # remembered of one room
 
 
 @dataclass
 class _Room:
     slot: int
     level: int
-    digests: Recent[bytes, None] = field(default_factory=lambda: Recent(_MAX_READ))
+    digests: Recent[bytes, None] = field(default_factory=lambda: Recent(_MAX_RECORDS))
     present: set[str] = field(default_factory=set)
     was_written: bool = False  # by us, and not counted yet. A full key may have refused the record.
     has_ours: bool = False  # a replica took it
@@ -74,11 +74,14 @@ class Rooms:
     async def run(self, receive: Receive) -> NoReturn:
         while True:
             due = time.monotonic() + self._config.exchange_seconds
-            # Reading first, since our record would replace that of a node with the same identity.
-            await asyncio.gather(*(self._read(room, receive) for room in self._unread()))
-            self._count()
-            await self._write()
-            await self._visit(receive)
+            reading = asyncio.create_task(self._read_all(receive))
+            try:
+                # Reading goes first, since our record would replace that of a node with the same identity.
+                await asyncio.wait([reading], timeout=self._slot_seconds / 4)
+                await self._write()
+                await reading
+            finally:
+                reading.cancel()
             self._inbox.tidy(self._config.exchange_seconds)
             await asyncio.sleep(max(due - time.monotonic(), self._config.exchange_seconds / 10))
 
@@ -107,18 +110,23 @@ class Rooms:
         self._inbox.ours[stored(self._identity.peer_id, record, 0).digest] = None
         taken = await self._table.put(self._key(room), record, KEPT_SLOTS * self._slot_seconds)
         room.was_written = True
-        if taken and self._time() < room.slot + 1 + _WRITE_GRACE:  # else its readers may have moved on
+        if taken and self._time() < room.slot + 1 + _SECOND_LOOK:  # else its readers may have moved on
             self._outbox.confirm()
             room.has_ours = True
 
+    async def _read_all(self, receive: Receive) -> None:
+        await asyncio.gather(*(self._read(room, receive) for room in self._unread()))
+        self._count()
+        await self._visit(receive)
+
     async def _read(self, room: _Room, receive: Receive) -> None:
         began = self._time()
-        if (news := await self._table.news(self._key(room), room.digests)) is None:
+        if (entries := await self._table.news(self._key(room), room.digests)) is None:
             return
-        entries, swarm, now = news[:_MAX_READ], self._config.name, self._table.now()
+        swarm, now = self._config.name, self._table.now()
         reads = await asyncio.to_thread(lambda: [read_record(e.value, e.subkey, swarm, now) for e in entries])
         room.looks = [look for look in room.looks if look > began]
-        if not room.is_read and began > room.slot + 1 + _READ_GRACE:
+        if not room.is_read and began > room.slot + 1 + _GRACE:
             room.is_read = True
             room.looks.append(began + _SECOND_LOOK)
         for entry, read in zip(entries, reads, strict=True):
@@ -144,7 +152,7 @@ class Rooms:
         return listed and len(rooms) == 1 and int(record.written / self._slot_seconds) == room.slot
 
     def _note(self, peer: str, room: _Room) -> None:
-        if len(room.present) < _MAX_READ:
+        if len(room.present) < _MAX_RECORDS:
             room.present.add(peer)
         last = self._last_slots.get(peer, room.slot)
         if peer != self._identity.peer_id and last <= room.slot:

@@ -25,12 +25,12 @@ log = structlog.get_logger()
 
 
 def run(config: Config, nats_url: str, run_dir: Path) -> None:
-    _hush_libraries()
+    hush_libraries()
     run_service(lambda stop: unless_stopped(stop, serve(config, nats_url, run_dir)))
 
 
 def run_seed(swarm: SwarmConfig, run_dir: Path, as_json: bool) -> None:
-    _hush_libraries()
+    hush_libraries()
     run_service(lambda stop: unless_stopped(stop, _seed(swarm, run_dir, as_json)))
 
 
@@ -95,7 +95,7 @@ def _describe(keeper: Keeper, swarm: str | None, heard: set[str]) -> dict[str, A
     }
 
 
-def _hush_libraries() -> None:
+def hush_libraries() -> None:
     """Hivemind logs each failed call, and asyncio each task that hivemind abandons with a dead daemon."""
     for name in ("hivemind", "asyncio"):
         logger = logging.getLogger(name)

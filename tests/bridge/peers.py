@@ -68,9 +68,8 @@ class Peer:
 
     def enter_rooms(self, **options):
         troubles = self.keeper.troubles
-        self.rooms = Rooms(
-            self.table, self.identity, self.config, troubles, slot_seconds=SLOT_SECONDS, **options
-        )
+        options = {"slot_seconds": SLOT_SECONDS} | options
+        self.rooms = Rooms(self.table, self.identity, self.config, troubles, **options)
         self.tasks.append(asyncio.create_task(self.rooms.run(self.arrivals.append)))
         return self
 

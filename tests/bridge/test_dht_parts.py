@@ -1,6 +1,8 @@
 """The parts of the DHT's side that need no network."""
 
+import asyncio
 import json
+import time
 
 import msgpack
 import pytest
@@ -16,6 +18,8 @@ from services.bridge.dht import wire
 from services.bridge.dht.address_book import AddressBook
 from services.bridge.dht.addresses import Address, best_first, check_addresses, read_address
 from services.bridge.dht.clock import SwarmClock
+from services.bridge.dht.contacts import Contacts
+from services.bridge.dht.patience import within
 from services.bridge.dht.store import Store
 from services.bridge.identity import peer_id_of
 
@@ -135,6 +139,12 @@ def test_a_flood_is_bounded_and_costs_the_flooder_its_own_entries():
     assert {"honest", "late"} <= {held.subkey for held in store.get(b"room")}
 
 
+def test_a_greedy_reader_is_served_64_mib_a_minute_and_costs_others_nothing():
+    contacts = Contacts()
+    assert sum(contacts.may_serve("greedy", MIB) for _ in range(100)) == 64
+    assert contacts.may_serve("modest", MIB)
+
+
 def test_nothing_is_held_for_more_than_twenty_minutes():
     now = 0
     store = Store(lambda: now)
@@ -154,3 +164,14 @@ def test_an_entry_is_read_whatever_stands_beside_it(rows, noise):
     packed = msgpack.packb(msgpack.ExtType(0x50, msgpack.packb([1, 2, [*rows, good]])))
     assert wire.read_entries(packed)[-1][:3] == ("peer", b"value", 5.0)
     assert wire.read_entries(noise) == []
+
+
+def test_time_in_which_we_were_not_running_does_not_count_against_a_call():
+    async def call():
+        time.sleep(1.1)  # the whole loop stands still
+        await asyncio.sleep(0.01)
+        return "answer"
+
+    assert asyncio.run(within(1, call())) == "answer"
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(within(0.1, asyncio.sleep(600)))

@@ -1,9 +1,10 @@
-"""Who has answered lately, and who is left alone for a while because it has not."""
+"""Who has answered lately, who is left alone because it has not, and how much each has been served."""
 
 import time
 
 from services.bridge.recent import Recent
 
+SERVED_BYTES_PER_MINUTE = 64 * 2**20  # to one peer
 _MAX_PEERS = 4096
 _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 5, 120
 
@@ -12,6 +13,7 @@ class Contacts:
     def __init__(self) -> None:
         self._heard: Recent[str, None] = Recent(_MAX_PEERS)
         self._resting: Recent[str, tuple[float, float]] = Recent(_MAX_PEERS)  # until when, and for how long
+        self._served: Recent[str, tuple[float, int]] = Recent(_MAX_PEERS)  # since when, and how many bytes
 
     def heard(self, peer: str) -> None:
         self._heard[peer] = None
@@ -30,6 +32,16 @@ class Contacts:
     def is_resting(self, peer: str) -> bool:
         until, _ = self._resting.get(peer) or (0, 0)
         return time.monotonic() < until
+
+    def may_serve(self, peer: str, size: int) -> bool:
+        now = time.monotonic()
+        since, served = self._served.get(peer, (now, 0))
+        if now - since > 60:
+            since, served = now, 0
+        if served + size > SERVED_BYTES_PER_MINUTE:
+            return False
+        self._served[peer] = since, served + size
+        return True
 
     def pardon(self) -> None:
         """When one lost peer is back, others probably are."""

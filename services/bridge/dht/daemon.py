@@ -19,6 +19,7 @@ from hivemind.utils.multiaddr import Multiaddr
 from common.config.swarm import SwarmConfig
 from common.errors import WaggleError
 from services.bridge.dht.addresses import Address, Addresses
+from services.bridge.dht.patience import within
 from services.bridge.extra import daemon_path
 
 _START_SECONDS = 30
@@ -69,9 +70,9 @@ async def running_daemon(flags: Sequence[str], folder: Path) -> AsyncIterator[P2
     draining = None
     try:
         try:
-            await asyncio.wait_for(_ready(process.stdout), _START_SECONDS)
+            await within(_START_SECONDS, _ready(process.stdout))
             draining = asyncio.create_task(_drain(process.stdout))
-            p2p = await asyncio.wait_for(P2P.replicate(Multiaddr(f"/unix{socket}")), _START_SECONDS)
+            p2p = await within(_START_SECONDS, P2P.replicate(Multiaddr(f"/unix{socket}")))
         except (asyncio.TimeoutError, OSError, EOFError, P2PDaemonError):
             raise DaemonFailure("The network daemon does not start. Is this machine overloaded?") from None
         try:

@@ -19,6 +19,7 @@ from services.bridge.dht.daemon import daemon_flags, running_daemon
 from services.bridge.dht.hivemind_table import HivemindTable
 from services.bridge.dht.membership import Membership
 from services.bridge.dht.node import DAEMON_ERRORS, Node
+from services.bridge.dht.patience import within
 from services.bridge.dht.ports import check_free, choose_port, with_port
 from services.bridge.dht.protocol import Role
 from services.bridge.dht.troubles import Troubles
@@ -26,7 +27,7 @@ from services.bridge.identity import Identity
 
 log = structlog.get_logger()
 
-TICK_SECONDS = 1.0
+TICK_SECONDS = 2.0
 HUNG_SECONDS = 15.0
 SLEEP_SECONDS = 30.0  # a pause this long has cost us our connections
 # libp2p waits up to five minutes before it dials an address again, and an hour before it asks a relay again.
@@ -90,7 +91,7 @@ class Keeper:
                 raise WaggleError(f"{self._identity.path} now holds another identity. Put the old one back.")
             table = self.table
             creating = Node.create(p2p, table.store, table.clock, self._role())
-            node = await asyncio.wait_for(creating, HUNG_SECONDS)
+            node = await within(HUNG_SECONDS, creating)
             membership = Membership(node, self._named, self._book, self._dialled)
             try:
                 await self._watch(node, membership)
@@ -102,19 +103,16 @@ class Keeper:
     async def _watch(self, node: Node, membership: Membership) -> None:
         """Returns when a fresh daemon would do better."""
         clock = self.table.clock
-        ticked, wall = time.monotonic(), clock.wall()
-        content_at, chores_at = ticked, 0.0
+        lead = clock.wall() - time.monotonic()
+        content_at, chores_at, paused = time.monotonic(), 0.0, 0.0
         while True:
-            try:
-                own, connected = await node.survey(HUNG_SECONDS)
-            except asyncio.TimeoutError:
-                own, connected = await node.survey(HUNG_SECONDS / 3)  # it may be we who were stopped
+            own, connected = await within(HUNG_SECONDS, node.survey())
             now = time.monotonic()
-            passed, passed_on_wall = now - ticked, clock.wall() - wall
-            ticked, wall = now, wall + passed_on_wall
-            if abs(passed_on_wall - passed) > _JUMP_SECONDS:
+            jump = clock.wall() - now - lead  # the monotonic clock stands still in a sleep
+            lead += jump
+            if abs(jump) > _JUMP_SECONDS:
                 clock.start_over()
-            if (gap := max(passed, passed_on_wall)) > SLEEP_SECONDS:
+            if (gap := max(paused, jump)) > SLEEP_SECONDS:
                 log.info(f"This machine slept, or its clock jumped, for {gap:.0f} s. Connecting afresh.")
                 return
             membership.tend(connected)
@@ -132,6 +130,7 @@ class Keeper:
             elif now - content_at > STRANDED_SECONDS * (5 if membership.peers else 1):
                 return
             await asyncio.sleep(TICK_SECONDS if membership.peers else TICK_SECONDS / 4)
+            paused = time.monotonic() - now
 
     def _role(self) -> Role:
         """We offer to store for others unless they could not dial us, or only through a relay."""
@@ -149,7 +148,7 @@ class Keeper:
                 for address in with_port(self._listen, before or 0):
                     check_free(address)
                 break
-            await asyncio.sleep(TICK_SECONDS / 5)
+            await asyncio.sleep(TICK_SECONDS / 10)
         if any(not address.port for address in self._listen):
             self._book.port = choose_port(self._listen, before)
             self._book.save()

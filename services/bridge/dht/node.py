@@ -15,6 +15,7 @@ from hivemind.utils.multiaddr import Multiaddr
 from services.bridge.dht.addresses import Address, read_address
 from services.bridge.dht.clock import SwarmClock
 from services.bridge.dht.contacts import Contacts
+from services.bridge.dht.patience import within
 from services.bridge.dht.protocol import CALL_SECONDS, GuardedProtocol, Role
 from services.bridge.dht.store import Store
 from services.bridge.dht.wire import Stored
@@ -26,7 +27,7 @@ DAEMON_ERRORS = (OSError, EOFError, P2PDaemonError, asyncio.TimeoutError)
 _BUCKET_SIZE, _DEPTH_MODULO = 20, 5
 _BEAM = 8
 _SEARCH_SECONDS = 8
-_SEARCH_LASTS_SECONDS = 30
+_SEARCH_LASTS_SECONDS = 60
 _HEAD_START_SECONDS = 2
 _DIAL_SECONDS = 20
 _P2P, _CIRCUIT = b"\xa5\x03", b"\xa2\x02"  # in a binary multiaddr
@@ -53,6 +54,7 @@ class Node:
         self._protocol: GuardedProtocol = node.protocol
         self._client = node.p2p._client  # `P2P` has no way to dial once it runs
         self._searches: Recent[DHTID, tuple[float, dict[DHTID, PeerID]]] = Recent(256)
+        self._dials: set[asyncio.Task[bool]] = set()
         self._connected: dict[str, Address | None] = {}
 
     @classmethod
@@ -110,11 +112,20 @@ class Node:
     async def dial(self, addresses: Sequence[Address]) -> bool:
         """Connect to one peer at any of its addresses, and greet it."""
         peer = PeerID.from_base58(addresses[0].peer)
-        with contextlib.suppress(*DAEMON_ERRORS, ValueError):
-            routes = list(map(_route, addresses))
-            await asyncio.wait_for(self._client.connect(peer, routes), _DIAL_SECONDS)
-            return await self._protocol.call_ping(peer, dialled=True) is not None
-        return False
+
+        async def connect() -> bool:
+            with contextlib.suppress(*DAEMON_ERRORS, ValueError):
+                await self._client.connect(peer, list(map(_route, addresses)))
+                return True
+            return False
+
+        # Never cancelled, since hivemind would leave its socket open. The daemon gives up after a minute.
+        self._dials.add(dial := asyncio.create_task(connect()))
+        dial.add_done_callback(self._dials.discard)
+        await asyncio.wait([dial], timeout=_DIAL_SECONDS)
+        return (
+            dial.done() and dial.result() and await self._protocol.call_ping(peer, dialled=True) is not None
+        )
 
     async def ping(self, peer: str, dialled: bool) -> None:
         await self._protocol.call_ping(PeerID.from_base58(peer), dialled)
@@ -133,12 +144,11 @@ class Node:
             map(self.contacts.is_heard, self._connected)
         )
 
-    async def survey(self, seconds: float) -> tuple[list[Address], dict[str, Address | None]]:
-        """Our addresses, and the connected peers'. Raises one of `DAEMON_ERRORS` if the daemon is lost."""
-        _, own = await asyncio.wait_for(self._client.identify(), seconds)
-        peers = await asyncio.wait_for(self._client.list_peers(), seconds)
-        if not await self._protocol.is_served(seconds):
-            raise asyncio.TimeoutError
+    async def survey(self) -> tuple[list[Address], dict[str, Address | None]]:
+        """Our addresses, and the connected peers'. If the daemon is lost, it raises or never returns."""
+        _, own = await self._client.identify()
+        peers = await self._client.list_peers()
+        await self._protocol.check_daemon()
         ours = [address for route in own if (address := _address(route, self._node.peer_id))]
         self._connected = {
             str(info.peer_id): _address(info.addrs[0], info.peer_id) for info in peers if info.addrs
@@ -146,11 +156,18 @@ class Node:
         return ours, self._connected
 
     async def _search(self, keys: Sequence[DHTID], beam: int) -> dict[DHTID, dict[DHTID, PeerID]]:
-        search = self._node.find_nearest_nodes(keys, beam, beam, num_workers=beam, exclude_self=True)
-        try:
-            return dict(await asyncio.wait_for(search, _SEARCH_SECONDS))
-        except asyncio.TimeoutError:
-            return {}  # those that it met on the way are in the routing table
+        table = self._protocol.routing_table
+        named = {node: peer for key in keys for node, peer in table.get_nearest_neighbors(key, beam)}
+        search = self._node.find_nearest_nodes(
+            keys, beam, beam, beam, node_to_peer_id=named, exclude_self=True
+        )
+        with contextlib.suppress(asyncio.TimeoutError):  # it adds to `named` as it goes
+            await within(_SEARCH_SECONDS, search)
+        named.pop(self._node.node_id, None)
+        return {
+            key: {node: named[node] for node in sorted(named, key=key.xor_distance)[:_BUCKET_SIZE]}
+            for key in keys
+        }
 
     def _nearest(self, key: DHTID) -> list[PeerID]:
         _, found = self._searches.get(key) or (0, {})

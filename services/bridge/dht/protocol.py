@@ -4,19 +4,20 @@ One addition: a reader may list the entries that it has, and a Waggle node then 
 in a field that hivemind reads only in a DHT with an authorizer, so RL Swarm's nodes just send everything.
 """
 
-import asyncio
+import contextlib
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 import msgpack
 from hivemind.dht.protocol import DHTProtocol
 from hivemind.dht.routing import DHTID
-from hivemind.p2p import P2PContext, PeerID
+from hivemind.p2p import P2PContext, P2PDaemonError, PeerID
 from hivemind.proto import dht_pb2
 
 from services.bridge.dht import wire
 from services.bridge.dht.clock import SwarmClock
 from services.bridge.dht.contacts import Contacts
+from services.bridge.dht.patience import within
 from services.bridge.dht.store import MAX_KEY_BYTES, MAX_SUBKEYS, Store
 
 CALL_SECONDS = 5
@@ -74,7 +75,8 @@ class GuardedProtocol(DHTProtocol):
         for key in request.keys[:_MAX_KEYS]:
             result = response.results.add()
             entries = [entry for entry in self._store.get(key) if entry.digest not in (known or ())]
-            if entries and (size := sum(len(entry.value) + 1024 for entry in entries)) <= room:
+            size = sum(len(entry.value) + 1024 for entry in entries)
+            if 0 < size <= room and self._contacts.may_serve(str(context.remote_id), size):
                 room -= size
                 result.type, result.value = dht_pb2.FOUND_DICTIONARY, wire.pack_entries(entries)
                 result.expiration_time = max(entry.expires for entry in entries)
@@ -122,36 +124,29 @@ class GuardedProtocol(DHTProtocol):
         response = await self._call(peer, "rpc_store", request, transfer=True)
         return None if response is None else any(response.store_ok)
 
-    async def is_served(self, seconds: float) -> bool:
-        """Whether calls still pass through the daemon: it refuses one to a malformed id at once."""
-        call = await self._attempt(PeerID(b"nobody"), "rpc_ping", dht_pb2.PingRequest(), seconds)
-        return call.done() and not call.cancelled()
+    async def check_daemon(self) -> None:
+        """Returns if calls still pass through the daemon, which refuses one to a malformed id at once."""
+        with contextlib.suppress(P2PDaemonError):
+            await self.get_stub(PeerID(b"nobody")).rpc_ping(dht_pb2.PingRequest())
 
     async def _call(self, peer: PeerID, method: str, request: Any, transfer: bool = False) -> Any:
-        call = await self._attempt(peer, method, request, TRANSFER_SECONDS if transfer else CALL_SECONDS)
-        if not call.done() or call.cancelled() or call.exception():
+        call = getattr(self.get_stub(peer), method)(request)
+        try:
+            response = await within(TRANSFER_SECONDS if transfer else CALL_SECONDS, call)
+        except Exception:  # of any kind, since a stranger wrote the answer
             self._contacts.missed(str(peer))
             self._clock.forget(str(peer))
             self._drop(peer)
             return None
-        self._meet(peer, call.result().peer)
-        return call.result()
-
-    async def _attempt(self, peer: PeerID, method: str, request: Any, seconds: float) -> asyncio.Task[Any]:
-        # Not `wait_for`. From Python 3.12 it can cancel a call as its answer is read, which kills the reader.
-        call = asyncio.create_task(getattr(self.get_stub(peer), method)(request))
-        call.add_done_callback(lambda _: call.cancelled() or call.exception())
-        try:
-            await asyncio.wait([call], timeout=seconds)
-        finally:
-            call.cancel()
-        return call
+        self._meet(peer, response.peer)
+        return response
 
     # The routing table, in which a peer has one place and cannot take another's
 
     def _meet(self, peer: PeerID, info: dht_pb2.NodeInfo) -> None:
         self._contacts.heard(str(peer))
-        if len(info.node_id) != DHTID.HASH_NBYTES:
+        # Hivemind loses an id that lies just on the edge of two buckets, and fails when it is removed.
+        if len(info.node_id) != DHTID.HASH_NBYTES or info.node_id.endswith(bytes(4)):
             return
         table, node = self.routing_table, DHTID.from_bytes(info.node_id)
         if node == self.node_id or table.get(node_id=node, default=peer) != peer:

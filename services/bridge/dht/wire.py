@@ -12,8 +12,9 @@ import msgpack
 
 DIGEST_BYTES = 8
 MAX_SUBKEY_CHARACTERS = 128
-MAX_ENTRIES = 4096  # read from one answer
+MAX_ENTRIES = 512  # read from one answer
 
+_MAX_DIGESTS = 4096
 _DICTIONARY = 0x50  # the msgpack extension type
 _HEADER_BYTES = {b"\xc4": 2, b"\xc5": 3, b"\xc6": 5}  # of msgpack's three sizes of bytes
 
@@ -70,7 +71,7 @@ def pack_digests(digests: Iterable[bytes]) -> bytes:
 def read_digests(packed: bytes) -> set[bytes] | None:
     if not packed.startswith(b"W"):
         return None
-    end = min(len(packed), MAX_ENTRIES * DIGEST_BYTES)
+    end = min(len(packed), _MAX_DIGESTS * DIGEST_BYTES)
     return {packed[start : start + DIGEST_BYTES] for start in range(1, end, DIGEST_BYTES)}
 
 
