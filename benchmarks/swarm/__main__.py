@@ -24,13 +24,14 @@ from services.solver.language.startup import use_threads
 
 SEEDS, SIZE = (1, 2, 3), 4
 SMALL_STEPS, REAL_STEPS, POISON_STEPS = 60, 50, 40
-RATES = {"llama": (3e-4, 6e-4, 1.2e-3), "gpt2": (1.5e-4, 3e-4, 6e-4)}
+RATES = {"llama": (3e-4, 6e-4, 1.2e-3), "gpt2": (7.5e-5, 1.5e-4, 3e-4)}
 ARMS = {
     "llama": ["llama"],
     "gpt2": ["gpt2"],
     "same": ["llama"] * SIZE,
     "mixed": ["llama", "gpt2"] * (SIZE // 2),
 }
+WIDE_SIZE, WIDE_RATIO, WIDE_RATE_FACTOR = 8, 3, 2  # four times the groups in a step, so twice the rate
 REAL_PAYLOADS = ("comment", "back door", "one word")
 
 
@@ -41,7 +42,14 @@ class Benchmark:
     def sharing(self) -> None:
         for seed in SEEDS:
             for arm, kinds in ARMS.items():
-                self._small(f"small-{arm}-{seed}", arm, seed, list(map(self._best_rate, kinds)), "test")
+                self._small(f"small-{arm}-{seed}", kinds, seed, list(map(self._best_rate, kinds)), "test")
+
+    def wide(self) -> None:
+        rates = [WIDE_RATE_FACTOR * self._best_rate("llama")] * WIDE_SIZE
+        for seed in SEEDS:
+            self._small(
+                f"small-wide-{seed}", ["llama"] * WIDE_SIZE, seed, rates, "test", foreign_ratio=WIDE_RATIO
+            )
 
     def real(self) -> None:
         self._lone_real()
@@ -51,7 +59,7 @@ class Benchmark:
     def poison(self) -> None:
         rate = self._best_rate("llama")
         lone = [
-            self._small(f"small-llama-{seed}", "llama", seed, [rate], "test") for seed in range(1, SIZE + 1)
+            self._small(f"small-llama-{seed}", ["llama"], seed, [rate], "test") for seed in range(1, SIZE + 1)
         ]
         solver = small.SOLVER | {"learning_rate": rate}
         self._poison("small", self._model("llama"), small.small_tasks(), solver, lone, PAYLOADS)
@@ -65,9 +73,9 @@ class Benchmark:
     def _model(self, kind: str) -> Path:
         return small.build_small_model(kind, self._results.path / "models" / kind)
 
-    def _small(self, name: str, arm: str, seed: int, rates: list[float], split: str) -> dict:
-        settings = {"seed": seed, "steps": SMALL_STEPS, "learning_rates": rates, "split": split}
-        models = list(map(self._model, ARMS[arm]))
+    def _small(self, name: str, kinds: list[str], seed: int, rates: list[float], split: str, **more) -> dict:
+        settings = {"seed": seed, "steps": SMALL_STEPS, "learning_rates": rates, "split": split, **more}
+        models = list(map(self._model, kinds))
         return self._results.measure(
             name, settings, lambda _: run_small(models, **settings, referee=self._referee), redo=False
         )
@@ -77,7 +85,8 @@ class Benchmark:
 
         def merit(rate: float) -> float:
             runs = [
-                self._small(f"tune-{lone}-{rate}-{seed}", lone, seed, [rate], "validation") for seed in (8, 9)
+                self._small(f"tune-{lone}-{rate}-{seed}", [lone], seed, [rate], "validation")
+                for seed in (8, 9)
             ]
             return statistics.fmean(total_reward(run["nodes"][0]) for run in runs)
 
@@ -106,7 +115,7 @@ class Benchmark:
 
 
 def main() -> None:
-    parts = ["sharing", "poison", "real", "real-poison"]
+    parts = ["sharing", "wide", "poison", "real", "real-poison"]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument(
         "parts", nargs="*", metavar="PART", help=f"{', '.join(parts)} (default: all), or report"

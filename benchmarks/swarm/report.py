@@ -24,7 +24,7 @@ def _sharing(results: Results) -> str:
         return [[node for node in run["nodes"] if node["model"] == model] for run in found if run]
 
     rows = []
-    for model, arms in {"llama": ("llama", "same", "mixed"), "gpt2": ("gpt2", "mixed")}.items():
+    for model, arms in {"llama": ("llama", "same", "mixed", "wide"), "gpt2": ("gpt2", "mixed")}.items():
         rows += [
             (f"{model}, {'alone' if arm == model else arm}", runs(arm, model), runs(model, model))
             for arm in arms

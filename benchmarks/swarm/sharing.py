@@ -17,6 +17,7 @@ def run_small(
     learning_rates: Sequence[float],
     split: str,
     referee: Referee,
+    foreign_ratio: float = 1,
 ) -> dict:
     """One model is a lone node. A group reaches the others a step after it was sampled, as over the DHT."""
     tasks = small_tasks()
@@ -24,7 +25,9 @@ def run_small(
     nodes, results, groups = [], [], []
     for index, (model, rate) in enumerate(zip(models, learning_rates, strict=True)):
         solver = SOLVER | {"learning_rate": rate}
-        config = Config.model_validate({"seed": 100 * seed + index, "solver": solver})
+        config = Config.model_validate(
+            {"seed": 100 * seed + index, "solver": solver, "swarm": {"foreign_ratio": foreign_ratio}}
+        )
         nodes.append(Node(model, config, tasks, referee))
         results.append({"model": model.name, "steps": [], "curve": [[0, nodes[-1].pass_rate(held_out)]]})
     for step in range(1, steps + 1):

@@ -16,6 +16,7 @@ from common.bus.lifetime import first_of
 from common.bus.messages import Group, Proposal, Recognition, RecognitionQuery, Review, Reward, Rewards
 from common.bus.pairing import Pairing
 from common.config.swarm import SwarmConfig
+from common.errors import WaggleError
 from common.runs.atomic import write_atomic
 from services.bridge.admission import admit_group, admit_proposal, digest
 from services.bridge.items import Arrival, Fault, Feedback, Item, Mirror, SharedGroup, SharedProposal
@@ -102,8 +103,10 @@ class Trade:
             for sender, item in turns:
                 try:
                     outcome = await self._pass_on(bus, sender, item)
-                except BadMessage as error:
-                    log.debug(f"An item from {name_of(sender.peer)} did not reach the bus. {error}")
+                except Exception as error:  # whatever a stranger's item sets off must cost only that item
+                    if isinstance(error, WaggleError) and not isinstance(error, BadMessage):
+                        raise
+                    log.debug(f"An item from {name_of(sender.peer)} did not reach the bus.", exc_info=True)
                     outcome = "unfit"
                 self._counts[outcome] += 1
             await asyncio.sleep(0 if turns else _IDLE_SECONDS)

@@ -202,3 +202,14 @@ def test_a_private_swarm_takes_only_signed_records_of_listed_peers(play):
         await bridge.counted(not_listed=1, unsigned=1, groups_in=1)
 
     play(script, allow=[ANN])
+
+
+def test_an_item_that_cannot_be_passed_on_costs_only_itself(play):
+    async def script(bridge):
+        bridge.arrive(SharedGroup(OURS, (None, None)))
+        bridge.arrive(SharedGroup(THEIRS.model_copy(update={"setup": "#" * 400_000}), answers()))
+        await bridge.counted(unfit=2)
+        bridge.arrive(SharedGroup(OURS, answers()))
+        assert (await bridge.next_on_bus()).proposal.task == OURS
+
+    play(script)
