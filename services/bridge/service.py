@@ -15,6 +15,7 @@ from common.config.swarm import SwarmConfig
 from common.runs.folder import RunFolder
 from services.bridge.dht.keeper import Keeper
 from services.bridge.identity import Identity, identity_path, open_identity
+from services.bridge.items import Mirror
 from services.bridge.names import name_of
 from services.bridge.rooms import Rooms
 from services.bridge.status import StatusFile
@@ -41,7 +42,7 @@ async def serve(config: Config, nats_url: str, run_dir: Path) -> None:
         keeper, status = Keeper(swarm, identity, folder), StatusFile(folder)
         rooms = Rooms(keeper.table, identity, swarm, keeper.troubles, stopped=status.last_written)
         stock = StockMirror(keeper.table, identity, swarm) if swarm.with_stock else None
-        mirrors = [rooms, stock] if stock else [rooms]
+        mirrors: list[Mirror] = [rooms, stock] if stock else [rooms]
         trade = Trade(swarm, identity.peer_id, folder, mirrors, config.solver.min_reward_gap)
 
         def describe() -> dict[str, Any]:

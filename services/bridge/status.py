@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from common.runs.atomic import write_atomic
 
 VERSION = 1
-_PAUSE_SECONDS = 1
+_PAUSE_SECONDS = 2
 
 
 class StatusFile:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_STEP_SECONDS = 0.25
+_STEP_SECONDS = 0.5
 
 
 async def within(seconds: float, job: Coroutine[Any, Any, T]) -> T:

@@ -6,6 +6,7 @@ in a field that hivemind reads only in a DHT with an authorizer, so RL Swarm's n
 
 import contextlib
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgpack
@@ -29,6 +30,8 @@ _STORE_FIELDS = ("keys", "subkeys", "values", "expiration_time", "in_cache")
 # A holder offers to store for everybody. A guest stores only for those that dial it, and a client for nobody.
 Role = Literal["holder", "guest", "client"]
 
+_peer_id = lru_cache(4096)(PeerID)  # each one spells itself in base58, and an answer names twenty
+
 
 class GuardedProtocol(DHTProtocol):
     async def open(self, store: Store, clock: SwarmClock, contacts: Contacts, role: Role) -> None:
@@ -37,12 +40,17 @@ class GuardedProtocol(DHTProtocol):
         self.node_info = dht_pb2.NodeInfo(node_id=self.node_id.to_bytes())
         # Whoever is sent our id adds us to its routing table, and will ask others to dial us.
         self._introduction = self.node_info if role == "holder" else dht_pb2.NodeInfo()
+        self._collect_rpc_handlers()
         if role != "client":
             await self.add_p2p_handlers(self.p2p)
 
     @classmethod
     def _get_handle_name(cls, namespace: str | None, method_name: str) -> str:
         return str(DHTProtocol._get_handle_name(namespace, method_name))
+
+    def get_stub(self, peer: PeerID) -> Any:
+        """Without the wrapper for an authorizer, which we do not have."""
+        return self._stub_type(self.p2p, peer, None)
 
     # Serving
 
@@ -166,7 +174,7 @@ class GuardedProtocol(DHTProtocol):
     def _named(self, result: dht_pb2.FindResult) -> dict[DHTID, PeerID]:
         pairs = zip(result.nearest_node_ids[: self.bucket_size], result.nearest_peer_ids, strict=False)
         return {
-            DHTID.from_bytes(node): PeerID(peer)
+            DHTID.from_bytes(node): _peer_id(peer)
             for node, peer in pairs
             if len(node) == DHTID.HASH_NBYTES and len(peer) <= _MAX_PEER_ID_BYTES and self.p2p.peer_id != peer
         }
