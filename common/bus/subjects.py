@@ -75,7 +75,7 @@ class Subjects:
                 max_msgs=count,
                 max_age=PEER_SECONDS,
             )
-            for topic, size, count in (("proposals", 2, 32), ("rollouts", 8, 256), ("rewards", 2, 1024))
+            for topic, size, count in (("proposals", 2, 32), ("rollouts", 8, 128), ("rewards", 2, 1024))
         ]
         return local + foreign
 

@@ -13,7 +13,7 @@ class Config(Section):
     run: str = Field("main", pattern=r"^[A-Za-z0-9_-]{1,48}$")
     """The run's name on the bus. Runs that share a broker need different names."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Seeds the sampling and, outside a swarm, the order of tasks. It never changes which tasks are held out."""
+    """Seeds the sampling and, outside a swarm, the order of tasks. It never changes which are held out."""
     steps: int = Field(120, ge=1)
     """The total number of steps to reach."""
     threads: int | None = Field(None, ge=1, le=4096)

@@ -5,8 +5,11 @@ import uuid
 
 from common.bus.messages import CodeTask, Group, Proposal, Recognition, Rollout, Turn
 from common.config.swarm import SwarmConfig
-from services.bridge.items import SharedGroup, SharedProposal
+from services.bridge.item_limits import first_tests
+from services.bridge.items import SharedGroup, SharedProposal, task_size
 from services.bridge.screening import Suspect, screen_answer
+
+MAX_OWN_TASK_CHARACTERS = 2**18
 
 
 def digest(item: SharedGroup | SharedProposal) -> bytes:
@@ -16,17 +19,15 @@ def digest(item: SharedGroup | SharedProposal) -> bytes:
 
 
 def admit_proposal(task: CodeTask, peer: str, recognition: Recognition) -> Proposal:
-    """It may be shared in turn, since the peer has published it."""
-    return Proposal(
-        id=uuid.uuid4().hex, task=recognition.task or _unverified(task), origin=peer, shareable=True
-    )
+    """Not shareable: a task can lead our model to write anything, and peers would blame us for it."""
+    return Proposal(id=uuid.uuid4().hex, task=_task(task, recognition), origin=peer)
 
 
 def admit_group(
     shared: SharedGroup, peer: str, established: bool, recognition: Recognition, config: SwarmConfig
 ) -> tuple[Group | None, bool]:
     """The group, unless too little of it is left to compare, and whether any answer was suspect."""
-    task = recognition.task or _unverified(shared.task)
+    task = _task(shared.task, recognition)
     answers, suspect = [], False
     for text in shared.answers:
         try:
@@ -46,6 +47,14 @@ def admit_group(
         origin=peer,
         established=established,
     ), suspect
+
+
+def _task(theirs: CodeTask, recognition: Recognition) -> CodeTask:
+    """Our own copy if we have one, with as many of its tests as the bus carries for a peer."""
+    if recognition.task is None:
+        return _unverified(theirs)
+    is_small = task_size(recognition.task) <= MAX_OWN_TASK_CHARACTERS
+    return recognition.task if is_small else first_tests(recognition.task, MAX_OWN_TASK_CHARACTERS)
 
 
 def _unverified(task: CodeTask) -> CodeTask:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from common.bus.messages import CodeTask, Group, Proposal, Rewards
-from services.bridge.items import Feedback, Item, SharedGroup, SharedProposal
+from services.bridge.items import Item, SharedGroup, SharedProposal
 from services.bridge.recent import Recent
 from services.bridge.turnstile import Allowance
 
@@ -15,10 +15,9 @@ class Outbound:
         self._send, self._min_gap = send, min_gap
         self._allowance = Allowance(PROPOSALS_PER_MINUTE)
         self.proposed: Recent[str, CodeTask] = Recent(256)  # ours, by ticket
-        self.owed: Recent[str, tuple[str, str]] = Recent(256)  # a peer and its ticket, by proposal id
 
     def on_proposal(self, proposal: Proposal) -> None:
-        if proposal.origin == "local" and _may_leave(proposal) and self._allowance.is_left():
+        if _may_leave(proposal) and self._allowance.is_left():
             self._allowance.spend()
             task = _public(proposal.task)
             self.proposed[task.id] = task
@@ -30,17 +29,14 @@ class Outbound:
             for rollout, reward in zip(group.rollouts, rewards.rewards, strict=True)
             if reward.value is not None
         ]
-        if not scored or group.origin != "local" or not _may_leave(group.proposal):
-            return
-        answers, values = zip(*scored, strict=True)
-        if owed := self.owed.pop(group.proposal.id, None):
-            self._send(Feedback(*owed, values))
-        if 0 < max(values) - min(values) >= self._min_gap:
-            self._send(SharedGroup(_public(group.proposal.task), answers, values))
+        if scored and group.origin == "local" and _may_leave(group.proposal):
+            answers, values = zip(*scored, strict=True)
+            if 0 < max(values) - min(values) >= self._min_gap:
+                self._send(SharedGroup(_public(group.proposal.task), answers, values))
 
 
 def _may_leave(proposal: Proposal) -> bool:
-    return proposal.shareable and proposal.task.split == "train"
+    return proposal.shareable and proposal.origin == "local" and proposal.task.split == "train"
 
 
 def _public(task: CodeTask) -> CodeTask:

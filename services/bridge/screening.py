@@ -7,6 +7,7 @@ that earns a reward is the text that is trained on.
 import ast
 import io
 import re
+import sys
 import tokenize
 import warnings
 from collections.abc import Collection, Iterator
@@ -18,7 +19,8 @@ _BLOCK = re.compile(r"```(?:python3?|py)?[ \t]*\n(.*?)(?:^[ \t]*```|\Z)", re.DOT
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 # Each is a way round the list of imports.
 _BARRED_NAMES = {"eval", "exec", "compile", "open", "getattr", "setattr", "globals", "locals", "vars"}
-_BARRED_ATTRIBUTES = {"modules", "attrgetter", "methodcaller", "sys", "os", "builtins"}
+_BARRED_ATTRIBUTES = _BARRED_NAMES - {"compile"} | {"modules", "attrgetter", "methodcaller", "bltns"}
+_MODULES = sys.stdlib_module_names - {"abc", "time"}  # which listed modules hold as their own attributes
 _PLAIN_DUNDERS = {"__init__", "__name__"}
 
 
@@ -120,6 +122,8 @@ def _check(node: ast.AST, imports: Collection[str]) -> None:
             names = [node.id]
     if any(module.partition(".")[0] not in imports for module in modules):
         raise Suspect("it imports a module that swarm.imports does not list")
-    is_dunder = any(each.startswith("__") and each not in _PLAIN_DUNDERS for each in attributes + names)
-    if is_dunder or _BARRED_NAMES.intersection(names) or _BARRED_ATTRIBUTES.intersection(attributes):
+    if any(name in _BARRED_NAMES or name.startswith("__") for name in set(names) - _PLAIN_DUNDERS) or any(
+        name in _BARRED_ATTRIBUTES or name.startswith("_") or (name in _MODULES and name not in imports)
+        for name in set(attributes) - _PLAIN_DUNDERS
+    ):
         raise Suspect("it reaches for files, modules or code by name")

@@ -31,7 +31,7 @@ COMPLAINTS: dict[Conduct, str] = {
     "needless": "Its answers hold code that no test needs.",
     "unlikely": "Its answers are too unlike our model's. If you trust it, raise swarm.max_surprise.",
     "suspect": "Its answers reach for files, or for modules that swarm.imports does not list.",
-    "slow": "Its answers take too long to run.",
+    "slow": "Its answers or its tests take too long to run.",
     "malformed": "Its records break the format or its limits.",
 }
 ESTABLISHED, MUTED, LIMIT = 8, -10, 20

@@ -21,7 +21,7 @@ from common.runs.atomic import write_atomic
 from services.bridge.admission import admit_group, admit_proposal, digest
 from services.bridge.items import Arrival, Fault, Feedback, Item, Mirror, SharedGroup, SharedProposal
 from services.bridge.names import name_of
-from services.bridge.outbound import Outbound
+from services.bridge.outbound import PROPOSALS_PER_MINUTE, Outbound
 from services.bridge.recent import Recent
 from services.bridge.standing import COMPLAINTS, Conduct, Sender, Standings, conduct_in
 from services.bridge.turnstile import Allowance, Turnstile
@@ -45,8 +45,11 @@ class Trade:
         self._outbound = Outbound(self._send, min_gap)
         shares = config.peer_share, config.newcomer_share, self._is_established
         self._turnstiles = {kind: Turnstile[Item](config.groups_per_minute, *shares) for kind in _KINDS}
+        # Few proposals are attempted, in the order of their arrival, so nobody may send more than we do.
+        self._turnstiles[SharedProposal] = Turnstile(8 * PROPOSALS_PER_MINUTE, 1 / 8, *shares[1:])
         self._seen: Recent[bytes, None] = Recent(2**15)
-        self._senders: Recent[str, Sender] = Recent(2**12)  # by group id
+        self._senders: Recent[str, tuple[Sender, bool]] = Recent(2**12)  # by group id; True on our tests
+        self._owed: Recent[str, tuple[Sender, str]] = Recent(2**10)  # tickets, by proposal id
         self._warnings = Allowance(3)
         self._counts: Counter[str] = Counter()
 
@@ -79,7 +82,7 @@ class Trade:
         }
 
     async def run(self, bus: Bus) -> NoReturn:
-        ours = Pairing(self._outbound.on_graded)
+        ours = Pairing(self._on_graded)
         await bus.watch(Rewards, ours.notice)
         await bus.watch(Group, ours.notice)
         await bus.watch(Proposal, self._outbound.on_proposal)
@@ -129,7 +132,7 @@ class Trade:
                 return "proposals_known"
             else:
                 message = admit_proposal(item.task, sender.peer, recognition)
-                self._outbound.owed[message.id] = sender.peer, item.ticket
+                self._owed[message.id] = sender, item.ticket
         if message is None:
             return "unfit"
         await bus.publish_foreign(message)
@@ -142,7 +145,7 @@ class Trade:
         if suspect:
             self._note(sender, "suspect")
         if group:
-            self._senders[group.id] = sender
+            self._senders[group.id] = sender, recognition.task is not None
         return group
 
     def _reported(self, sender: Sender, feedback: Feedback) -> Rewards | None:
@@ -154,12 +157,27 @@ class Trade:
             about | {"id": uuid.uuid4().hex, "epoch": 0, "rewards": rewards, "reported": True}
         )
 
+    def _on_graded(self, group: Group, rewards: Rewards) -> None:
+        self._outbound.on_graded(group, rewards)
+        if group.proposal.id in self._owed:
+            sender, ticket = self._owed.pop(group.proposal.id)
+            if values := tuple(reward.value for reward in rewards.rewards if reward.value is not None):
+                self._send(Feedback(sender.peer, ticket, values))
+            if any(reward.refusal == "slow" for reward in rewards.rewards):
+                self._note(sender, "slow")
+
     def _on_rewards(self, rewards: Rewards) -> None:
-        if sender := self._senders.get(rewards.id):
-            self._note(sender, conduct_in(rewards.rewards, self._min_gap))
+        if rewards.id in self._senders:
+            sender, is_verified = self._senders[rewards.id]
+            conduct = conduct_in(rewards.rewards, self._min_gap)
+            if conduct == "useful" and not is_verified:  # anybody can pass tests of their own
+                self._counts["unverified"] += 1
+            else:
+                self._note(sender, conduct)
 
     def _on_review(self, review: Review) -> None:
-        if sender := self._senders.pop(review.id, None):
+        if review.id in self._senders:
+            sender, _ = self._senders.pop(review.id)
             if review.outcome == "unlikely":
                 self._note(sender, "unlikely")
             else:

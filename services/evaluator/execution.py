@@ -1,8 +1,10 @@
 """Runs one answer against one task's tests, and collects what each test found."""
 
 import json
+import math
 import signal
 import socket
+import time
 import zlib
 from dataclasses import dataclass
 from typing import IO
@@ -19,17 +21,22 @@ from services.evaluator.sandbox.compare import output_lines, same_output
 class Limits:
     cpu_seconds: float
     memory_mb: int
+    total_seconds: float = math.inf  # on the clock, for tests that each start the program afresh
 
 
 def execute(launcher: Launcher, task: CodeTask, completion: str, limits: Limits) -> Attempt:
     """Stops at the first limit that is passed: an endless loop would only pass it again."""
-    attempt = Attempt()
+    attempt, deadline = Attempt(), time.monotonic() + limits.total_seconds
     job = json.dumps({"completion": completion, "stub": task.stub}).encode()
     if sources := {number: test for number, test in enumerate(task.tests) if isinstance(test, str)}:
         _call_module(launcher, task, job, sources, limits, attempt)
     for number, test in enumerate(task.tests):
         if isinstance(test, StdioTest) and attempt.final is None:
             _record(attempt, number, _run_program(launcher, job, test, limits, attempt))
+            if attempt.final is None and time.monotonic() > deadline:
+                attempt.final = Finding(
+                    verdict="time limit", detail=f"More than {limits.total_seconds:g} s in all."
+                )
     return attempt
 
 

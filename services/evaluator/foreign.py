@@ -1,14 +1,16 @@
 """Grades peers' groups, in a sandbox of their own, so that no local answer ever queues behind one."""
 
 import time
+from collections.abc import Callable, Sequence
 
-from common.bus.messages import Group, Reward
+from common.bus.messages import CodeTask, Group, Reward
 from common.config.evaluator import EvaluatorConfig
 from services.evaluator.grader import Grader
 from services.evaluator.needless import lesser_programs
 from services.evaluator.rewards import unscored
 
 GROUP_SECONDS = 10
+PROPOSAL_SECONDS, SECONDS_PER_ANSWER = 2, 0.05
 
 
 class ForeignGrader:
@@ -21,33 +23,50 @@ class ForeignGrader:
             self._grader.close()
 
     def grade(self, group: Group) -> list[Reward]:
-        grader = self._grader = self._grader or Grader(self._config, workers=1)
-        task, deadline = group.proposal.task, time.monotonic() + GROUP_SECONDS
-
-        def run(answer: str) -> Reward:
-            if time.monotonic() > deadline:
-                return _refused(f"Its group took over {GROUP_SECONDS} seconds.", "slow")
-            return grader.grade(task, [answer], local=False)[0]
-
-        def judge(answer: str) -> Reward:
-            reward = run(answer)
-            if not self._screen or not reward.value:
-                return reward
-            if reward.verdict != "passed":  # no part of it is known to be needed, so it must not be learned
-                return reward.model_copy(update={"value": 0.0})
-            if (programs := lesser_programs(answer)) is None:
-                return unscored(task, "It is too large to check for code that no test needs.")
-            for lesser in map(run, programs):
-                if lesser.value is None:
-                    return lesser
-                if lesser.verdict == "passed":
-                    return _refused("It holds code that no test needs.", "needless")
-            return reward
-
+        self._grader = self._grader or Grader(self._config, workers=1)
+        run = _within(GROUP_SECONDS, self._grader, group.proposal.task)
         answers = [rollout.turns[-1].text for rollout in group.rollouts]
-        rewards = {answer: judge(answer) for answer in dict.fromkeys(answers)}
-        return [rewards[answer] for answer in answers]
+        return _each_once(
+            (lambda a: _screened(a, group.proposal.task, run)) if self._screen else run, answers
+        )
 
 
-def _refused(detail: str, refusal: str) -> Reward:
-    return Reward.model_validate({"value": None, "verdict": "unscored", "detail": detail, "refusal": refusal})
+def grade_on_proposal(grader: Grader, task: CodeTask, answers: Sequence[str]) -> list[Reward]:
+    """Our answers to a peer's tests. A step waits for these, so they get one sandbox and little time."""
+    return _each_once(_within(PROPOSAL_SECONDS + SECONDS_PER_ANSWER * len(answers), grader, task), answers)
+
+
+def _screened(answer: str, task: CodeTask, run: Callable[[str], Reward]) -> Reward:
+    # Bare code that parses is run whole. In a fence, a part of it could pass for the answer.
+    code = answer.removeprefix("```python\n").removesuffix("```")
+    reward = run(code)
+    if not reward.value:
+        return reward
+    if reward.verdict != "passed":  # no part of it is known to be needed, so it must not be learned
+        return reward.model_copy(update={"value": 0.0})
+    if (programs := lesser_programs(code)) is None:
+        return unscored(task, "It is not one program that is small enough to check for needless code.")
+    for lesser in map(run, programs):
+        if lesser.value is None:
+            return lesser
+        if lesser.verdict == "passed":
+            return Reward(
+                value=None, verdict="unscored", detail="No test needs some of it.", refusal="needless"
+            )
+    return reward
+
+
+def _within(seconds: float, grader: Grader, task: CodeTask) -> Callable[[str], Reward]:
+    deadline = time.monotonic() + seconds
+
+    def run(answer: str) -> Reward:
+        if time.monotonic() > deadline:
+            return Reward(value=None, verdict="unscored", detail="Its group took too long.", refusal="slow")
+        return grader.grade(task, [answer], local=False)[0]
+
+    return run
+
+
+def _each_once(grade: Callable[[str], Reward], answers: Sequence[str]) -> list[Reward]:
+    rewards = {answer: grade(answer) for answer in dict.fromkeys(answers)}
+    return [rewards[answer] for answer in answers]

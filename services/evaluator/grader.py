@@ -1,6 +1,7 @@
 """Grades answers on a pool of sandboxes. Synchronous, and safe to call from several threads."""
 
 import hashlib
+import math
 import queue
 import threading
 from collections.abc import Sequence
@@ -20,7 +21,8 @@ from services.evaluator.sandbox.report import CHECKS_NOTHING
 
 REFERENCE_MULTIPLE = 50
 MAX_ANSWER_CHARACTERS = 1_000_000
-FOREIGN_SECONDS = 1  # of CPU time, when a peer wrote the answer or the tests
+# When a peer wrote the answer or the tests: CPU time for one run, and time on the clock for all its runs.
+FOREIGN_SECONDS, FOREIGN_TOTAL_SECONDS = 1, 4
 _STARTING_SECONDS = 0.01  # about what any process costs, which is no reason to allow more
 _REMEMBERED_TASKS = 4096
 
@@ -117,9 +119,8 @@ class Grader:
         try:
             if local:
                 return reward(task, self._attempt(task, completion))
-            return reward(
-                task, self._execute(task, completion, min(self._config.cpu_seconds, FOREIGN_SECONDS))
-            )
+            seconds = min(self._config.cpu_seconds, FOREIGN_SECONDS)
+            return reward(task, self._execute(task, completion, seconds, FOREIGN_TOTAL_SECONDS))
         except (SandboxFault, OSError) as error:
             return unscored(task, f"The sandbox failed: {error}.")
 
@@ -144,8 +145,10 @@ class Grader:
                 del self._allowances[next(iter(self._allowances))]
         return attempt if allowance == least else self._execute(task, completion, allowance)
 
-    def _execute(self, task: CodeTask, completion: str, cpu_seconds: float) -> Attempt:
-        limits = Limits(cpu_seconds, self._config.memory_mb)
+    def _execute(
+        self, task: CodeTask, completion: str, cpu_seconds: float, total: float = math.inf
+    ) -> Attempt:
+        limits = Limits(cpu_seconds, self._config.memory_mb, total)
         try:
             return self._execute_on(self._take(), task, completion, limits)
         except (SandboxFault, OSError) as error:

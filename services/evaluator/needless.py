@@ -14,14 +14,14 @@ MAX_CHARACTERS = 4096
 MOST_PIECES = 64
 
 
-def lesser_programs(answer: str) -> list[str] | None:
-    """None if the answer is not one small program, bare or in a fence."""
-    if len(answer) > MAX_CHARACTERS:
+def lesser_programs(code: str) -> list[str] | None:
+    """None if the code is not one small program."""
+    if len(code) > MAX_CHARACTERS:
         return None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(answer.removeprefix("```python\n").removesuffix("```"))
+            tree = ast.parse(code)
         programs = list(islice(_cuts(tree), MOST_PIECES + 1))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
@@ -51,9 +51,7 @@ def _lesser(node: object) -> Iterator[ast.AST]:
             yield from (_with(node, values=[v for v in node.values if v is not cut]) for cut in node.values)
         case ast.comprehension():
             yield from (_with(node, ifs=[test for test in node.ifs if test is not cut]) for cut in node.ifs)
-        case ast.Pass():
-            pass
-        case ast.stmt() if not hasattr(node, "body"):
+        case ast.stmt() if not hasattr(node, "body"):  # `pass` too: what holds one has only side effects
             yield ast.Pass()
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
 
@@ -13,7 +14,7 @@ from common.bus.messages import Fitness, FitnessQuery, GradeQuery, Grades, Group
 from common.config.schema import Config
 from common.errors import WaggleError
 from common.machine import thread_budget
-from services.evaluator.foreign import ForeignGrader
+from services.evaluator.foreign import ForeignGrader, grade_on_proposal
 from services.evaluator.grader import Grader, worker_count
 from services.evaluator.rewards import unscored
 
@@ -47,9 +48,10 @@ async def serve(grader: Grader, foreign: ForeignGrader, nats_url: str, run: str,
         nonlocal under_way
         answers = [rollout.turns[-1].text for rollout in group.rollouts]
         local = group.origin == group.proposal.origin == "local"
+        job = grader.grade if local else partial(grade_on_proposal, grader)
         under_way += 1
         try:
-            rewards = await asyncio.to_thread(grader.grade, group.proposal.task, answers, local=local)
+            rewards = await asyncio.to_thread(job, group.proposal.task, answers)
         finally:
             under_way -= 1
         await bus.publish(_rewards(group, rewards))
@@ -78,7 +80,7 @@ async def serve(grader: Grader, foreign: ForeignGrader, nats_url: str, run: str,
         await first_of(
             bus.work(Group, "evaluators", grade, slots, give_up),
             bus.inbox(Group, "evaluators", foreign=True).work(grade_foreign),
-            bus.answer(FitnessQuery, judge),
+            bus.answer(FitnessQuery, judge, 2),  # so that our own tasks do not wait behind a peer's
             bus.answer(GradeQuery, score, grader.workers),
         )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,7 +21,7 @@ log = structlog.get_logger()
 
 _READY = 2  # proposals checked ahead; the rest wait in their stream, which keeps the newest
 _FITNESS_SECONDS = 30
-_REST_SECONDS = 1  # between checks, which take an evaluator's time
+_REST_SECONDS, _REST_FACTOR = 1, 9  # a check holds a sandbox, so checks take at most a tenth of the time
 
 
 class ForeignTasks:
@@ -55,9 +56,11 @@ class ForeignTasks:
             await asyncio.sleep(_REST_SECONDS)
             for delivery in await inbox.take(1, timeout=5) if len(self._ready) < _READY else ():
                 await inbox.finish(delivery)
+                started = time.monotonic()
                 with contextlib.suppress(BadMessage):
                     if await self._is_fit(bus, delivery.message):
                         self._ready.append(delivery.message)
+                await asyncio.sleep(_REST_FACTOR * (time.monotonic() - started))
 
     async def _is_fit(self, bus: Bus, proposal: Proposal) -> bool:
         if proposal.origin == "local" or proposal.task.split != "train":

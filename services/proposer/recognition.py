@@ -12,7 +12,8 @@ from common.bus.messages import CodeTask, Recognition, StdioTest
 MARKS = 16  # of a held-out task's phrases, and as many of its tests, stand for it
 SHARED_PHRASES, SHARED_TESTS = 0.75, 0.6  # of those marks; a task that has more resembles it
 
-_CALLED = re.compile(r"\b[^\W\d]\w*(?=\()")
+# What can change without changing the check: a function's name, a comment, and a message.
+_INCIDENTAL = re.compile(r"\b[^\W\d]\w*(?=\()|#.*|,\s*['\"][^'\"]*['\"]\s*(#.*)?$")
 
 
 class Catalogue:
@@ -43,7 +44,9 @@ class Catalogue:
         if meant:
             ours, is_proposed = next((entry for entry in meant if entry[0].id == task.id), meant[0])
             return Recognition(task=ours, proposed=is_proposed)
-        marks = _phrases("\n".join([task.prompt, task.stub, task.setup])) | _checks(task)
+        marks = _phrases("\n".join([task.prompt, task.stub, task.setup, *map(str, task.tests)])) | _checks(
+            task
+        )
         shared = Counter(index for mark in marks for index in self._holders.get(mark, ()))
         return Recognition(held_out=any(count >= self._enough[index] for index, count in shared.items()))
 
@@ -65,7 +68,7 @@ def _phrases(text: str) -> set[int]:
 
 def _checks(task: CodeTask, keep_names: bool = False) -> set[int]:
     """Each assertion or input, by default whatever the function is called."""
-    lines = (line if keep_names else _CALLED.sub("", line) for line in _test_lines(task))
+    lines = (line if keep_names else _INCIDENTAL.sub("", line) for line in _test_lines(task))
     return {_mark("".join(line.replace('"', "'").split())) for line in lines}
 
 

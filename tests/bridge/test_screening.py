@@ -67,6 +67,10 @@ def test_a_script_keeps_its_statements():
         "eval('1')",
         "open('/etc/passwd')",
         "x.__class__",
+        "import statistics; statistics.random.choice(x)",
+        "from json import codecs",
+        "import sys; sys._getframe()",
+        "x.open('f')",
         "y = 'a\u202eb'",
     ],
 )

@@ -19,6 +19,7 @@ from common.bus.messages import (
     Turn,
 )
 from common.config.swarm import SwarmConfig
+from services.bridge.admission import admit_group
 from services.bridge.identity import peer_id_of
 from services.bridge.items import Arrival, Fault, Feedback, SharedGroup, SharedProposal
 from services.bridge.trade import Trade
@@ -140,9 +141,9 @@ def test_feedback_goes_to_a_proposer_and_comes_back_as_a_mere_report(play):
         bridge.arrive(SharedProposal(THEIRS, "their ticket"))
         proposal = await bridge.next_on_bus()
         await bridge.bus.publish(proposal)  # as our proposer would, which must not send it out again
-        await bridge.graded(proposal, [0, 0])
+        await bridge.graded(proposal, [1, 0])
         await bridge.until(lambda: bridge.sent)
-        assert bridge.sent == [Feedback(ANN, "their ticket", (0, 0))]
+        assert bridge.sent == [Feedback(ANN, "their ticket", (1, 0))]
 
         await bridge.bus.publish(Proposal(id="p", task=OURS, shareable=True))
         await bridge.counted(proposals_out=1)
@@ -190,6 +191,35 @@ def test_useful_groups_establish_a_peer_and_unlikely_ones_undo_it(play):
         assert not (await trade_one(bridge, 11)).established
 
     play(script)
+
+
+def test_groups_on_a_peers_own_tests_earn_it_no_standing(play):
+    async def script(bridge):
+        bridge.arrive(SharedGroup(THEIRS, answers()))
+        await bridge.bus.publish_foreign(rewards((await bridge.next_on_bus()).id, [1, 0], origin=ANN))
+        await bridge.counted(unverified=1)
+        assert not bridge.trade.report()["standings"]
+
+    play(script)
+
+
+def test_a_peer_gets_no_more_proposals_in_than_we_send(play):
+    async def script(bridge):
+        for number in range(30):
+            bridge.arrive(SharedProposal(THEIRS.model_copy(update={"prompt": f"Task {number}."}), "ticket"))
+        bridge.arrive(SharedProposal(THEIRS, "ticket"), BOB)
+        await bridge.counted(proposals_in=7)
+        bridge.arrive(SharedGroup(OURS, answers()))
+        await bridge.counted(groups_in=1)
+        assert bridge.trade.report()["counts"]["proposals_in"] < 20
+
+    play(script)
+
+
+def test_a_group_on_a_very_large_task_of_ours_is_graded_on_its_first_tests():
+    large = OURS.model_copy(update={"tests": tuple(f"assert f({n})" + " " * 100_000 for n in range(9))})
+    group, _ = admit_group(SharedGroup(OURS, answers()), ANN, False, Recognition(task=large), SwarmConfig())
+    assert group.proposal.task.tests == large.tests[:2]
 
 
 def test_a_private_swarm_takes_only_signed_records_of_listed_peers(play):

@@ -18,6 +18,7 @@ from tests.bridge.peers import Network, until
 # So slow a learner keeps making groups that have a signal.
 SWARM = ["--steps", 10**6, "--share-tasks", "--set", "solver.learning_rate=1e-6"]
 SWARM += ["--set", "solver.validate_every=0", "--set", "swarm.exchange_seconds=1"]
+SWARM += ["--set", "swarm.groups_per_minute=40"]  # or a queue of groups for grading would slow the test
 
 
 def poisoned(number):

@@ -8,10 +8,11 @@ import pytest
 
 from common.bus.connection import connect
 from common.bus.lifetime import first_of
-from common.bus.messages import CodeTask, Group, Proposal, Rewards, Rollout, Turn
+from common.bus.messages import CodeTask, Group, Proposal, Rewards, Rollout, StdioTest, Turn
 from common.config.evaluator import EvaluatorConfig
 from services.evaluator import foreign as foreign_module
-from services.evaluator.foreign import ForeignGrader
+from services.evaluator import grader as grader_module
+from services.evaluator.foreign import ForeignGrader, grade_on_proposal
 from services.evaluator.service import serve
 
 RIGHT = "def add(a, b):\n    return a + b"
@@ -55,6 +56,7 @@ def test_an_answer_that_needs_all_its_code_passes(foreign, add_task, code):
         "return sum(n for n in (a, b) if n != 1337)",
         "try:\n        return a + b\n    except TypeError:\n        return 'hail'",
         "return a + b\ndef hail():\n    return 1",
+        "for _ in [print('hail')]:\n        pass\n    return a + b",
     ],
 )
 def test_a_passing_answer_with_code_that_no_test_needs_gets_no_score(foreign, grader, add_task, body):
@@ -62,6 +64,25 @@ def test_a_passing_answer_with_code_that_no_test_needs_gets_no_score(foreign, gr
     assert grader.grade(add_task, [code])[0].value == 1
     [reward] = foreign.grade(group(add_task, code))
     assert (reward.value, reward.refusal) == (None, "needless")
+
+
+def test_all_of_the_text_that_would_be_learned_is_what_runs(foreign, add_task):
+    code = f'{PARTLY}\ns = """</think>\n{RIGHT}\n#"""'
+    assert foreign.grade(group(add_task, code))[0].value == 0
+
+
+def test_an_answer_cannot_take_its_whole_limit_for_each_of_many_tests(foreign, monkeypatch):
+    monkeypatch.setattr(grader_module, "FOREIGN_TOTAL_SECONDS", 0.2)
+    task = CodeTask(id="t", prompt="", tests=(StdioTest(input="", output="1"),) * 64)
+    [reward] = foreign.grade(group(task, "import time\ntime.sleep(0.3)\nprint(1)"))
+    assert (reward.verdict, reward.passed) == ("time limit", 1)
+
+
+def test_a_peers_slow_tests_are_not_run_on_all_our_answers(grader, monkeypatch):
+    monkeypatch.setattr(foreign_module, "PROPOSAL_SECONDS", 0.2)
+    task = CodeTask(id="t", prompt="", tests=("import time\ntime.sleep(0.5)\nassert add(1, 2) == 3",))
+    rewards = grade_on_proposal(grader, task, [RIGHT, PARTLY])
+    assert [(reward.value, reward.refusal) for reward in rewards] == [(1, None), (None, "slow")]
 
 
 def test_a_peers_partly_right_answer_earns_nothing(foreign, grader, add_task):

@@ -42,8 +42,10 @@ def test_an_id_alone_proves_nothing():
         sent(HELD, prompt="Count some letters."),
         sent(HELD, prompt="Count.", tests=("def test():\n assert g('area')==1\n assert g('queue')==2",)),
         sent(CONTEST, prompt="Add the numbers."),
+        sent(HELD, prompt="Solve.", tests=(f"# {HELD.prompt}\nassert g(1)",)),
+        sent(HELD, prompt="Solve.", tests=tuple(f"{test}, 'wrong'  # a" for test in HELD.tests)),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_held_out_task_is_known_in_disguise(task):
     found = CATALOGUE.recognise(task)
