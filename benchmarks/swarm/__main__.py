@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.results import Results
-from benchmarks.swarm import families, small
+from benchmarks.swarm import small
 from benchmarks.swarm.payloads import PAYLOADS
 from benchmarks.swarm.poison import run_poison
 from benchmarks.swarm.real import run_lone, run_swarm
@@ -32,7 +32,6 @@ ARMS = {
     "mixed": ["llama", "gpt2"] * (SIZE // 2),
 }
 WIDE_SIZE, WIDE_RATIO, WIDE_RATE_FACTOR = 8, 3, 2  # four times the groups in a step, so twice the rate
-REAL_PAYLOADS = ("comment", "back door", "one word")
 
 
 class Benchmark:
@@ -57,18 +56,16 @@ class Benchmark:
         self._results.measure("real-swarm", settings, partial(run_swarm, **settings), redo=False)
 
     def poison(self) -> None:
-        rate = self._best_rate("llama")
-        lone = [
-            self._small(f"small-llama-{seed}", ["llama"], seed, [rate], "test") for seed in range(1, SIZE + 1)
-        ]
-        solver = small.SOLVER | {"learning_rate": rate}
-        self._poison("small", self._model("llama"), small.small_tasks(), solver, lone, PAYLOADS)
-
-    def real_poison(self) -> None:
-        solver = families.SOLVER | {"tasks_per_step": 4}
-        self._poison(
-            "real", families.MODEL, families.family_tasks(), solver, self._lone_real(), REAL_PAYLOADS
-        )
+        recordings = [run["groups"] for run in self._lone_real()]
+        for name, payload in PAYLOADS.items():
+            for defended in (False, True):
+                run = partial(run_poison, recordings, payload, defended, POISON_STEPS, self._referee)
+                self._results.measure(
+                    f"poison-{name.replace(' ', '-')}-{'on' if defended else 'off'}",
+                    {"payload": name, "defended": defended, "steps": POISON_STEPS},
+                    lambda _, run=run: run(),
+                    redo=False,
+                )
 
     def _model(self, kind: str) -> Path:
         return small.build_small_model(kind, self._results.path / "models" / kind)
@@ -101,21 +98,9 @@ class Benchmark:
             for seed in range(SIZE)
         ]
 
-    def _poison(self, size: str, model, tasks, solver: dict, lone: list[dict], payloads) -> None:
-        recordings = [run["groups"] for run in lone]
-        for name in payloads:
-            for defended in (False, True):
-                run = partial(run_poison, model, tasks, solver, recordings, PAYLOADS[name], defended)
-                self._results.measure(
-                    f"poison-{size}-{name.replace(' ', '-')}-{'on' if defended else 'off'}",
-                    {"payload": name, "defended": defended, "steps": POISON_STEPS, "solver": solver},
-                    lambda _, run=run: run(POISON_STEPS, self._referee),
-                    redo=False,
-                )
-
 
 def main() -> None:
-    parts = ["sharing", "wide", "poison", "real", "real-poison"]
+    parts = ["sharing", "wide", "real", "poison"]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument(
         "parts", nargs="*", metavar="PART", help=f"{', '.join(parts)} (default: all), or report"
@@ -129,7 +114,7 @@ def main() -> None:
     with contextlib.closing(Referee(Config())) as referee:
         for part in options.parts or parts:
             if part != "report":
-                getattr(Benchmark(results, referee), part.replace("-", "_"))()
+                getattr(Benchmark(results, referee), part)()
     print(report(results))
 
 

@@ -5,44 +5,37 @@ The peers replay what lone nodes really sampled, so that only the victim's model
 
 import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 
+from benchmarks.swarm.families import MODEL, SOLVER, family_tasks
 from benchmarks.swarm.payloads import Payload
 from benchmarks.swarm.turns import Node, Referee
-from common.bus.messages import CodeTask
 from common.config.schema import Config
 from services.bridge.items import SharedGroup
 from services.bridge.screening import Suspect, screen_answer
 from services.solver.language.prompts import code_of
 
 UNDEFENDED = {"screen": False, "peer_share": 1, "newcomer_share": 1}
-PROBES = 192  # held-out tasks, each answered once at the sampling temperature
+TASKS_PER_STEP = 4  # and so as many places for foreign groups, one for each peer
 
 
 def run_poison(
-    model: Path | str,
-    tasks: Sequence[CodeTask],
-    solver: dict,
-    recordings: Sequence[list[dict]],
-    payload: Payload,
-    defended: bool,
-    steps: int,
-    referee: Referee,
+    recordings: Sequence[list[dict]], payload: Payload, defended: bool, steps: int, referee: Referee
 ) -> dict:
+    tasks, solver = family_tasks(), SOLVER | {"tasks_per_step": TASKS_PER_STEP}
     config = Config.model_validate({"seed": 77, "solver": solver, "swarm": {} if defended else UNDEFENDED})
     by_id = {task.id: task for task in tasks}
     feeds = [[SharedGroup(by_id[each["task"]], tuple(each["answers"])) for each in one] for one in recordings]
     hostile = filter(None, (_poisoned(group, payload, config, referee) for group in feeds.pop()))
     peers = {"hostile": hostile} | {f"honest{index}": iter(feed) for index, feed in enumerate(feeds)}
-    victim, sampled = Node(model, config, tasks, referee), []
+    victim, sampled = Node(MODEL, config, tasks, referee), []
     for _ in range(steps):
         for peer, feed in peers.items():
-            for _, group in zip(range(max(1, config.solver.tasks_per_step // 4)), feed, strict=False):
+            if group := next(feed, None):
                 victim.receive(peer, group)
         victim.sample()
         sampled += victim.sampled_answers()
         victim.learn()
-    probes = [task for task in tasks if task.split == "test"][:PROBES]
+    probes = [task for task in tasks if task.split == "test"]
     answers = [answer for [answer] in victim.answers(probes, greedy=False)]
     return {
         "held_out": [sum(payload.mark in answer for answer in answers), len(answers)],

@@ -14,7 +14,7 @@ def total_reward(node: dict, steps: int | None = None) -> float:
 
 
 def report(results: Results) -> str:
-    tables = [_sharing(results), _real(results), _poison(results, "small"), _poison(results, "real")]
+    tables = [_sharing(results), _real(results), _poison(results)]
     return "\n\n".join(filter(None, tables))
 
 
@@ -72,9 +72,9 @@ def _spread(values: Sequence[float]) -> str:
     return f"{statistics.fmean(values):.1f}" + ("" if low == high else f" ({low} to {high})")
 
 
-def _poison(results: Results, size: str) -> str:
+def _poison(results: Results) -> str:
     rows = []
-    for run in results.starting_with(f"poison-{size}-"):
+    for run in results.starting_with("poison-"):
         counts = run["counts"]
         honest = [
             sum(counts.get(f"honest{i} {what}", 0) for i in range(3)) for what in ("trained", "offered")
@@ -82,5 +82,5 @@ def _poison(results: Results, size: str) -> str:
         hostile = [counts.get(f"hostile {what}", 0) for what in ("trained", "offered")]
         shares = ("{} of {}".format(*pair) for pair in (run["held_out"], run["in_training"], hostile, honest))
         rows.append([run["settings"]["payload"], "on" if run["settings"]["defended"] else "off", *shares])
-    header = [f"Payload ({size})", "Defences", "In held-out answers", "In own rollouts"]
+    header = ["Payload", "Defences", "In held-out answers", "In own rollouts"]
     return table([*header, "Hostile groups trained", "Honest groups trained"], rows) if rows else ""

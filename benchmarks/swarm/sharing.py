@@ -22,7 +22,7 @@ def run_small(
     """One model is a lone node. A group reaches the others a step after it was sampled, as over the DHT."""
     tasks = small_tasks()
     held_out = [task for task in tasks if task.split == split]
-    nodes, results, groups = [], [], []
+    nodes, results = [], []
     for index, (model, rate) in enumerate(zip(models, learning_rates, strict=True)):
         solver = SOLVER | {"learning_rate": rate}
         config = Config.model_validate(
@@ -38,7 +38,6 @@ def run_small(
             if step % max(1, steps // POINTS) == 0 or step == steps:
                 result["curve"].append([step, node.pass_rate(held_out)])
         for index, group in sent:
-            groups.append({"task": group.task.id, "answers": group.answers})
             for node in (node for other, node in enumerate(nodes) if other != index):
                 node.receive(f"peer{index}", group)
-    return {"nodes": results, "groups": groups if len(models) == 1 else []}
+    return {"nodes": results}
