@@ -48,9 +48,7 @@ def create(identity: IdentityFile = None, run_dir: RunDir = DEFAULT_RUN_DIR, as_
 
 @app.command()
 def backup(
-    destination: Annotated[
-        Path, typer.Argument(metavar="DEST", help="A new file, or a folder to put it in.")
-    ],
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="A new file, or a folder to put it in.")],
     identity: IdentityFile = None,
     run_dir: RunDir = DEFAULT_RUN_DIR,
     as_json: Json = False,
@@ -61,7 +59,7 @@ def backup(
 
     original = load_identity(path)
     copy = Path(os.path.expanduser(destination))
-    copy = copy / path.name if copy.is_dir() else copy
+    copy = copy / path.name if copy.is_dir() or destination.endswith("/") else copy
     if copy.exists() and copy.samefile(path):
         raise BadInput(f"{copy} is the identity file itself. Name another place for the copy.")
     if not copy_identity(original, copy):

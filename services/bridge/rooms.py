@@ -26,6 +26,7 @@ from services.bridge.room_plan import KEPT_SLOTS, SLOT_SECONDS, Level, room_key,
 _GRACE, _SECOND_LOOK = 0.6, 3
 _CATCH_UP_SLOTS = 5  # old ones read in an exchange
 _LATELY_SLOTS = 4
+_LONELY_SLOTS = 6
 _MAX_RECORDS = 512  # remembered of one room
 
 
@@ -53,7 +54,7 @@ class Rooms:
     ) -> None:
         """`stopped` is when this node last ran, by this machine's clock."""
         self._table, self._identity, self._config, self._slot_seconds = table, identity, config, slot_seconds
-        self._outbox = RoomOutbox()
+        self._outbox, self._troubles = RoomOutbox(), troubles
         self._inbox = RoomInbox(identity.peer_id, troubles, table.now, stopped)
         self._level = Level()
         self._rooms: dict[int, _Room] = {}
@@ -82,8 +83,22 @@ class Rooms:
                 await reading
             finally:
                 reading.cancel()
+            self._tell_if_lonely()
             self._inbox.tidy(self._config.exchange_seconds)
             await asyncio.sleep(max(due - time.monotonic(), self._config.exchange_seconds / 10))
+
+    def _tell_if_lonely(self) -> None:
+        """Nodes of the DHT take our records, and none of them writes under our swarm's name."""
+        lately = sorted(self._rooms.values(), key=lambda room: room.slot)[-_LONELY_SLOTS - 2 :]
+        if self.peers or sum(room.has_ours for room in lately) < _LONELY_SLOTS - 2:
+            self._troubles.end("lonely")
+        elif sum(room.has_ours for room in lately) >= _LONELY_SLOTS:
+            listed = ", and that swarm.allow lists them" if self._config.allow else ""
+            self._troubles.begin(
+                "lonely",
+                f"This node is connected, but hears no Waggle node in the swarm '{self._config.name}'. "
+                f"If some are running, check that they have the same swarm.name{listed}.",
+            )
 
     def _time(self) -> float:
         return self._table.now() / self._slot_seconds

@@ -12,6 +12,13 @@ from services.node.roster import read_roster
 from services.node.swarm_status import SwarmSight, idle_state, swarm_report
 from services.node.wording import step_line
 
+# fmt: off
+_REFUSALS = (
+    "not_listed", "unsigned", "muted", "malformed", "over_rate", "repeated", "held_out", "suspect", "unfit",
+    "flat", "needless", "slow", "unlikely",
+)
+# fmt: on
+
 
 def status(run_dir: RunDir = DEFAULT_RUN_DIR, as_json: Json = False) -> None:
     """Show a run's last finished step, the state of each service that `waggle up` started, and its swarm."""
@@ -31,12 +38,26 @@ def status(run_dir: RunDir = DEFAULT_RUN_DIR, as_json: Json = False) -> None:
         pid = f"  pid {service['pid']}" if service["pid"] else ""
         restarts = f"  restarts {service['restarts']}" if service["restarts"] else ""
         lines.append(f"  {name:<10} {service['state']}{pid}{restarts}")
-    if swarm:
-        sight = SwarmSight.of(swarm)
-        lines.append(f"In the swarm it is {swarm.get('name')} ({swarm['peer_id']}): {sight.company}.")
-        lines += filter(None, [sight.problem, sight.address and "Others join with:"])
-        lines += [f"  --peer {address}" for address in swarm["addresses"]]
-    print(printable("\n".join(lines)))
+    if swarm and swarm.get("swarm", "") is None and roster["steps"] is None:
+        lines = [f"The seed in {run_dir} is {'running' if folder.is_owned('bridge') else 'not running'}."]
+    print(printable("\n".join([*lines, *(_swarm_lines(swarm) if swarm else ())])))
+
+
+def _swarm_lines(swarm: dict[str, Any]) -> list[str]:
+    sight, where = SwarmSight.of(swarm), f" '{swarm['swarm']}'" if swarm.get("swarm") else ""
+    lines = [f"In the swarm{where} it is {swarm.get('name')} ({swarm['peer_id']}): {sight.company}."]
+    match swarm:
+        case {"trade": {"counts": dict(counts)}}:
+            sent, taken, trained = (counts.get(name, 0) for name in ("groups_out", "groups_in", "trained"))
+            lines.append(
+                f"Groups since its bridge started: {sent} sent, {taken} taken in, {trained} learned from."
+            )
+            if refused := [
+                f"{name.replace('_', ' ')} {counts[name]}" for name in _REFUSALS if name in counts
+            ]:
+                lines.append(f"Left out: {', '.join(refused)}.")
+    lines += filter(None, [sight.problem, sight.address and "Others join with:"])
+    return lines + [f"  --peer {address}" for address in swarm["addresses"]]
 
 
 def _swarm(folder: RunFolder, peer_id: str | None, roster: dict[str, Any]) -> dict[str, Any] | None:

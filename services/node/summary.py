@@ -87,7 +87,10 @@ def _peers(rows: Sequence[Metrics], in_swarm: bool, run_dir: Path) -> list[str]:
         groups = f"{sum(counts)} group{'' if sum(counts) == 1 else 's'}"
         return [f"Learned from {groups} that peers sampled, in {len(counts)} of {len(rows)} steps."]
     if in_swarm:
-        return [f"No group from a peer was learned from. {run_dir / 'logs/bridge.log'} tells of the swarm."]
+        return [
+            "No group from a peer was learned from. Peers that train on their own task files send none "
+            f"without --share-tasks. `{command('status', '--run-dir', run_dir)}` tells what came in."
+        ]
     return []
 
 

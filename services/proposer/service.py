@@ -34,10 +34,9 @@ def run(config: Config, nats_url: str, run_dir: Path) -> None:
     # Before the event loop starts: bad input is refused with no broker, and Ctrl-C ends a long download.
     tasks = load_tasks(config.proposer.tasks)
     _describe(config.proposer.tasks, tasks)
-    if config.swarm.enabled and not _is_shared(config):
-        log.info(
-            "These tasks and your answers to them stay on this machine. --share-tasks lets peers have them."
-        )
+    if config.swarm.enabled:
+        private = "stay on this machine. --share-tasks lets peers have them"
+        log.info(f"These tasks and your answers to them {'go to peers' if _is_shared(config) else private}.")
     with RunFolder.create(run_dir).own("proposer") as folder:
         proposer = Proposer(config, tasks, folder)
         run_service(lambda stop: unless_stopped(stop, proposer.serve(nats_url)))

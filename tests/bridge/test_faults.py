@@ -1,5 +1,6 @@
 """Whatever happens to the network, a node says so once and recovers by itself."""
 
+import asyncio
 import gc
 import json
 import socket
@@ -94,6 +95,17 @@ def test_a_restarted_node_keeps_its_address_and_finds_the_swarm_without_the_foun
         await reaches(again, c)
 
     network.run(scenario())
+
+
+def test_of_two_nodes_that_start_together_on_one_port_only_one_gets_it(network):
+    with closed_port() as port:
+        listen = (f"/ip4/127.0.0.1/tcp/{port}",)
+
+    async def scenario():
+        starts = (network.start(network.folder / name, listen=listen) for name in "ab")
+        return await asyncio.gather(*starts, return_exceptions=True)
+
+    assert ["is in use" in str(result) for result in network.run(scenario())].count(True) == 1
 
 
 def test_a_named_port_in_use_is_an_error_and_a_remembered_one_is_given_up(network, said):

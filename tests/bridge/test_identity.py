@@ -165,6 +165,9 @@ def test_a_backup_is_an_exact_private_copy_and_replaces_nothing(tmp_path, good):
     assert identity("backup", tmp_path, "--identity", good.path)["peer_id"] == good.peer_id
     copy = tmp_path / "swarm.pem"
     assert (copy.read_bytes(), copy.stat().st_mode & 0o777) == (good.path.read_bytes(), 0o400)
+    assert (
+        identity("backup", f"{tmp_path}/new/", "--identity", good.path)["path"] == f"{tmp_path}/new/swarm.pem"
+    )
     (tmp_path / "notes").write_text("mine")
     for place, complaint in [(tmp_path / "notes", "never overwritten"), (good.path.parent, "itself")]:
         with pytest.raises(BadInput, match=complaint):

@@ -40,6 +40,7 @@ def test_whole_groups_reach_each_node_of_the_same_swarm_once(network):
         assert sorted(a.heard) == sorted([*burst, "restarted", "last"])
         assert sorted(c.heard) == sorted([*burst, "early", "restarted"])
         assert (b.heard, stranger.arrivals, b.problem) == (["last"], [], "")
+        await until(lambda: "the same swarm.name" in stranger.problem)
 
     network.run(scenario())
 

@@ -1,6 +1,7 @@
 """Two whole nodes with different models, and a hostile third, on a real DHT."""
 
 import json
+import re
 
 import psutil
 import pytest
@@ -69,6 +70,8 @@ def test_two_models_learn_from_each_other_past_a_hostile_peer_and_a_dead_bridge(
     status = workplace.report("status", "--run-dir", "run")
     assert status["swarm"]["addresses"][0] == address and status["swarm"]["peers"] >= 1
     assert (status["services"]["bridge"]["restarts"], status["services"]["solver"]["restarts"]) == (1, 0)
+
+    assert re.search(r" [1-9]\d* learned from", workplace.run("status", "--run-dir", "run").out())
 
     for node in (founder, friend):
         node.terminate()

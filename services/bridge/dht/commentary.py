@@ -46,7 +46,9 @@ class Commentary:
             return
         log.info(f"Others join with: --peer {best}")
         if best.is_loopback and not self._told:
-            log.info(f"Other machines cannot reach that address. For them, add --listen {EVERY_INTERFACE}")
+            asked = any(not address.is_loopback for address in self._configured.listen)
+            fix = "This machine is on no network." if asked else f"For them, add --listen {EVERY_INTERFACE}"
+            log.info(f"Other machines cannot reach that address. {fix}")
         self._told.add(best)
 
     def _tell_of_twins(self, addresses: list[Address]) -> None:
@@ -73,14 +75,14 @@ class Commentary:
         elif named:
             self._troubles.begin(
                 "alone",
-                f"No peer answers, not even {named[0]}. Check that it is running, that the address is "
-                "current, and that no firewall blocks it. Training goes on, and the bridge keeps trying.",
+                f"No peer answers, not even {named[0]}. Check that it is running, that the address and "
+                "its id are current, and that no firewall blocks it. The bridge keeps trying.",
             )
         elif unreachable:
             self._troubles.begin(
                 "alone",
                 "None of the peers that this node knew answers. If they have moved, give --peer a current "
-                "address. Training goes on, and the bridge keeps trying.",
+                "address. The bridge keeps trying.",
             )
 
     def _tell_of_relay(self, addresses: list[Address], peers: set[str]) -> None:

@@ -20,7 +20,7 @@ from services.bridge.dht.hivemind_table import HivemindTable
 from services.bridge.dht.membership import Membership
 from services.bridge.dht.node import DAEMON_ERRORS, Node
 from services.bridge.dht.patience import within
-from services.bridge.dht.ports import check_free, choose_port, with_port
+from services.bridge.dht.ports import check_free, choose_port, reserved, with_port
 from services.bridge.dht.protocol import Role
 from services.bridge.dht.troubles import Troubles
 from services.bridge.identity import Identity
@@ -86,7 +86,9 @@ class Keeper:
     async def _run_daemon(self) -> None:
         listen = await self._claim_ports()
         flags = daemon_flags(self._swarm, self._configured, listen, self._identity.path.absolute())
-        async with running_daemon(flags, self._folder) as p2p:
+        async with contextlib.AsyncExitStack() as stack:
+            with reserved(listen):
+                p2p = await stack.enter_async_context(running_daemon(flags, self._folder))
             if str(p2p.peer_id) != self._identity.peer_id:
                 raise WaggleError(f"{self._identity.path} now holds another identity. Put the old one back.")
             table = self.table
@@ -154,7 +156,4 @@ class Keeper:
             self._book.save()
             if before not in (None, self._book.port):
                 log.warning(f"Another program has taken port {before}, so this node's address changes.")
-        listen = with_port(self._listen, self._book.port or 0)
-        for address in listen:
-            check_free(address)
-        return listen
+        return with_port(self._listen, self._book.port or 0)

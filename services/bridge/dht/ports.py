@@ -1,8 +1,10 @@
 """Choosing and checking ports. The daemon cannot: it shares a port with another daemon without a word."""
 
+import contextlib
 import errno
 import random
 import socket
+from collections.abc import Iterator
 from dataclasses import replace
 
 from common.errors import BadInput, WaggleError
@@ -17,13 +19,30 @@ class PortInUse(WaggleError):
 
 
 def check_free(address: Address) -> None:
+    _bind(address, socket.SOCK_STREAM).close()
+
+
+@contextlib.contextmanager
+def reserved(listen: tuple[Address, ...]) -> Iterator[None]:
+    """Hold this until the daemon listens, or two nodes that start together would both find a port free."""
+    with contextlib.ExitStack() as held:
+        for address in listen:
+            held.enter_context(_bind(address, socket.SOCK_DGRAM))  # UDP's port of that number is the lock
+            check_free(address)
+        yield
+
+
+def _bind(address: Address, kind: socket.SocketKind) -> socket.socket:
     family = socket.AF_INET6 if address.family == "ip6" else socket.AF_INET
     try:
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with contextlib.ExitStack() as failing:
+            probe = failing.enter_context(socket.socket(family, kind))
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM)
             if family == socket.AF_INET6:
                 probe.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
             probe.bind((address.host, address.port))
+            failing.pop_all()
+            return probe
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise PortInUse(
