@@ -120,7 +120,7 @@ class Trade:
         if isinstance(item, Feedback):
             message = self._reported(sender, item)
         elif (content := digest(item)) in self._seen:
-            return "repeated"
+            return "repeated" if isinstance(item, SharedGroup) else "proposals_known"
         else:
             self._seen[content] = None
             recognition = await bus.ask(RecognitionQuery(task=item.task), Recognition)
