@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from common.bus.messages import Group, Rewards
+from common.recent import Recent
 
 MOST_WAITING = 512
 
@@ -10,7 +11,7 @@ MOST_WAITING = 512
 class Pairing:
     def __init__(self, on_pair: Callable[[Group, Rewards], None]) -> None:
         self._on_pair = on_pair
-        self._waiting: dict[tuple[str, str], Group | Rewards] = {}
+        self._waiting: Recent[tuple[str, str], Group | Rewards] = Recent(MOST_WAITING)
 
     def notice(self, message: Group | Rewards) -> None:
         key = (message.origin, message.id)
@@ -21,5 +22,3 @@ class Pairing:
                 self._on_pair(group, rewards)
             return
         self._waiting[key] = message
-        if len(self._waiting) > MOST_WAITING:
-            del self._waiting[next(iter(self._waiting))]

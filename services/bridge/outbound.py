@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from common.bus.messages import CodeTask, Group, Proposal, Rewards
+from common.recent import Recent
 from services.bridge.items import Item, SharedGroup, SharedProposal
-from services.bridge.recent import Recent
 from services.bridge.turnstile import Allowance
 
 PROPOSALS_PER_MINUTE = 6  # a peer attempts few of them, so more would only take the room of groups

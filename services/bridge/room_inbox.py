@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 import structlog
 
+from common.recent import Recent
 from services.bridge.dht.troubles import Troubles
 from services.bridge.dht.wire import Stored
 from services.bridge.items import Arrival, Fault
 from services.bridge.names import name_of
-from services.bridge.recent import Recent
 from services.bridge.records import Record, Refusal
 
 log = structlog.get_logger()

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from common.config.swarm import SwarmConfig
+from common.recent import Recent
 from services.bridge.dht.table import NewsTable
 from services.bridge.dht.troubles import Troubles
 from services.bridge.dht.wire import stored
 from services.bridge.identity import Identity
 from services.bridge.items import Item, Receive
-from services.bridge.recent import Recent
 from services.bridge.records import Record, pack_record, read_record
 from services.bridge.room_inbox import RoomInbox
 from services.bridge.room_outbox import RoomOutbox

@@ -17,12 +17,12 @@ from common.bus.messages import Group, Proposal, Recognition, RecognitionQuery, 
 from common.bus.pairing import Pairing
 from common.config.swarm import SwarmConfig
 from common.errors import WaggleError
+from common.recent import Recent
 from common.runs.atomic import write_atomic
 from services.bridge.admission import admit_group, admit_proposal, digest
 from services.bridge.items import Arrival, Fault, Feedback, Item, Mirror, SharedGroup, SharedProposal
 from services.bridge.names import name_of
 from services.bridge.outbound import PROPOSALS_PER_MINUTE, Outbound
-from services.bridge.recent import Recent
 from services.bridge.standing import COMPLAINTS, Conduct, Sender, Standings, conduct_in
 from services.bridge.turnstile import Allowance, Turnstile
 
@@ -200,13 +200,9 @@ class Trade:
         return (sender.signed and sender.peer in self._config.allow) or self._standings.is_established(sender)
 
     def _state(self, sender: Sender) -> str:
-        return (
-            "muted"
-            if self._standings.is_muted(sender)
-            else "established"
-            if self._is_established(sender)
-            else "new"
-        )
+        if self._standings.is_muted(sender):
+            return "muted"
+        return "established" if self._is_established(sender) else "new"
 
     async def _keep_saving(self) -> NoReturn:
         while True:

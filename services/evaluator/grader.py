@@ -13,6 +13,7 @@ from common.bus.messages import CodeTask, Fitness, Reward
 from common.config.evaluator import EvaluatorConfig
 from common.errors import WaggleError
 from common.machine import available_memory
+from common.recent import Recent
 from services.evaluator.execution import Limits, execute
 from services.evaluator.isolation import isolation_of
 from services.evaluator.launcher import Launcher, SandboxFault
@@ -45,7 +46,7 @@ class Grader:
         self._config = config
         self._lock = threading.Lock()
         self._closed = False
-        self._allowances: dict[bytes, float] = {}
+        self._allowances: Recent[bytes, float] = Recent(_REMEMBERED_TASKS)
         self._launchers: set[Launcher] = set()
         self._idle: queue.SimpleQueue[Launcher] = queue.SimpleQueue()
         self._threads = ThreadPoolExecutor(workers, thread_name_prefix="grader")
@@ -84,13 +85,11 @@ class Grader:
             return [unscored(task, f"Another node's code is not run here. {self.isolation.summary}")] * len(
                 completions
             )
-        futures = {
-            each: self._threads.submit(self._grade, task, each, local) for each in dict.fromkeys(completions)
-        }
+        futures = {each: self.submit(task, each, local=local) for each in dict.fromkeys(completions)}
         return [futures[completion].result() for completion in completions]
 
-    def submit(self, task: CodeTask, completion: str) -> Future[Reward]:
-        return self._threads.submit(self._grade, task, completion, True)
+    def submit(self, task: CodeTask, completion: str, *, local: bool = True) -> Future[Reward]:
+        return self._threads.submit(self._grade, task, completion, local)
 
     def fitness(self, task: CodeTask, *, local: bool = True) -> Fitness:
         """Whether the task can teach anything: its reference, if any, passes, and an empty answer fails."""
@@ -141,8 +140,6 @@ class Grader:
         allowance = min(most, max(least, scaled)) if reward(task, timed).value == 1 else most
         with self._lock:
             self._allowances[key] = allowance
-            if len(self._allowances) > _REMEMBERED_TASKS:
-                del self._allowances[next(iter(self._allowances))]
         return attempt if allowance == least else self._execute(task, completion, allowance)
 
     def _execute(

@@ -36,17 +36,15 @@ class Catalogue:
         )
         checks = _checks(task, keep_names=True)
         # Tasks may share a prompt. Then only its very tests show which of them the peer means.
-        meant = [entry for entry in namesakes if _checks(entry[0], keep_names=True) == checks][
-            :1
-        ] or namesakes
+        identical = [entry for entry in namesakes if _checks(entry[0], keep_names=True) == checks]
+        meant = identical[:1] or namesakes
         if any(ours.split != "train" for ours, _ in meant):
             return Recognition(held_out=True)
         if meant:
             ours, is_proposed = next((entry for entry in meant if entry[0].id == task.id), meant[0])
             return Recognition(task=ours, proposed=is_proposed)
-        marks = _phrases("\n".join([task.prompt, task.stub, task.setup, *map(str, task.tests)])) | _checks(
-            task
-        )
+        text = "\n".join([task.prompt, task.stub, task.setup, *map(str, task.tests)])
+        marks = _phrases(text) | _checks(task)
         shared = Counter(index for mark in marks for index in self._holders.get(mark, ()))
         return Recognition(held_out=any(count >= self._enough[index] for index, count in shared.items()))
 

@@ -2,7 +2,7 @@
 
 import time
 
-from services.bridge.recent import Recent
+from common.recent import Recent
 
 SERVED_BYTES_PER_MINUTE = 64 * 2**20  # to one peer
 _MAX_PEERS = 4096

@@ -12,6 +12,7 @@ from hivemind.dht.routing import DHTID
 from hivemind.p2p import P2P, P2PDaemonError, PeerID
 from hivemind.utils.multiaddr import Multiaddr
 
+from common.recent import Recent
 from services.bridge.dht.addresses import Address, read_address
 from services.bridge.dht.clock import SwarmClock
 from services.bridge.dht.contacts import Contacts
@@ -19,7 +20,6 @@ from services.bridge.dht.patience import within
 from services.bridge.dht.protocol import CALL_SECONDS, GuardedProtocol, Role
 from services.bridge.dht.store import Store
 from services.bridge.dht.wire import Stored
-from services.bridge.recent import Recent
 
 REPLICAS = 5  # as in hivemind, whose readers must find what we write
 DAEMON_ERRORS = (OSError, EOFError, P2PDaemonError, asyncio.TimeoutError)

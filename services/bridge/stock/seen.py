@@ -2,7 +2,7 @@
 
 import hashlib
 
-from services.bridge.recent import Recent
+from common.recent import Recent
 
 
 class Seen:
