@@ -36,7 +36,7 @@ def test_a_markdown_fence_goes_and_lines_keep_their_numbers(tmp_path):
         ("é\nok\n".encode() + b"\xe9\n", "line 3: the text is damaged"),
         ("id\nшифп\n".encode("cp1251"), "line 2: .* unknown encoding"),
         (codecs.BOM_UTF16_LE + b"a\0b", "line 1: the text is damaged"),
-        (gzip.compress(b"text" * 100)[:-9], "incomplete gzip"),
+        (gzip.compress(b"text" * 100, mtime=0)[:-9], "incomplete gzip"),
         (b"PK\x03\x04rest", "spreadsheet"),
         (b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
         (b"some text\0 and more text after it", "not a text file"),
