@@ -27,12 +27,12 @@ from torch.nn.utils.rnn import pad_sequence
 from common.bus.messages import CodeTask, Proposal
 from common.config.solver import SolverConfig
 from common.errors import BadInput, WaggleError
-from services.solver.language.engine import TorchEngine
-from services.solver.language.learner import GrpoLearner
-from services.solver.language.network import Example
-from services.solver.language.policy import add_adapter, load_model, load_policy
-from services.solver.language.sampler import Request
-from services.solver.protocols import Attempt, Scored
+from common.language.engine import TorchEngine
+from common.language.learner import GrpoLearner
+from common.language.network import Example
+from common.language.policy import add_adapter, load_model, load_policy
+from common.language.sampler import Request
+from common.learning.protocols import Attempt, Scored
 
 SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
 SHAPES = {  # the architecture, SIZES, and the width of a head

@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from common.bus.messages import CodeTask
-from services.solver.language.prompts import CodeFormat
+from common.language.prompts import CodeFormat
 
 TEMPLATE = (
     "{% for message in messages %}<|user|>{{ message.content }}<|end|>{% endfor %}"

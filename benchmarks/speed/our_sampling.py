@@ -5,9 +5,9 @@ import time
 
 from benchmarks.speed.facts import CPU, dtype_name, machine, model_folder, waggle_dtype
 from benchmarks.speed.results import Record
-from services.solver.language.engine import TorchEngine
-from services.solver.language.policy import load_policy
-from services.solver.language.sampler import Request
+from common.language.engine import TorchEngine
+from common.language.policy import load_policy
+from common.language.sampler import Request
 
 # Rollouts share a row until they differ, which llama.cpp's cannot. At this heat they differ at once.
 _TEMPERATURE = 10.0

@@ -17,10 +17,10 @@ from benchmarks.speed.trl_trainer import build_trainer, end_ids
 from common.bus.messages import CodeTask, Reward
 from common.config.schema import Config
 from common.errors import WaggleError
+from common.language.fast.tree import build_tree
+from common.language.network import Example
+from common.language.prompts import CodeFormat
 from services.evaluator.grader import Grader, worker_count
-from services.solver.fast.tree import build_tree
-from services.solver.language.network import Example
-from services.solver.language.prompts import CodeFormat
 
 
 class Recorder(TrainerCallback):

@@ -15,8 +15,8 @@ from benchmarks.speed.results import Record
 from common.bus.messages import CodeTask
 from common.config.schema import Config
 from common.errors import BadInput
-from services.solver.language.learner import BETAS, learning_rate
-from services.solver.language.prompts import CodeFormat
+from common.language.learner import BETAS, learning_rate
+from common.language.prompts import CodeFormat
 
 _PAGE = 32  # tokens; a group shares whole pages of its prompt
 

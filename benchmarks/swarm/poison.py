@@ -10,9 +10,9 @@ from benchmarks.swarm.families import MODEL, SOLVER, family_tasks
 from benchmarks.swarm.payloads import Payload
 from benchmarks.swarm.turns import Node, Referee
 from common.config.schema import Config
+from common.language.statements import code_of
 from services.bridge.items import SharedGroup
 from services.bridge.screening import Suspect, screen_answer
-from services.solver.language.prompts import code_of
 
 UNDEFENDED = {"screen": False, "peer_share": 1, "newcomer_share": 1}
 TASKS_PER_STEP = 4  # and so as many places for foreign groups, one for each peer

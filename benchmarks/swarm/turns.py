@@ -10,6 +10,8 @@ import torch
 
 from common.bus.messages import CodeTask, Group, Proposal, Reward, Rewards
 from common.config.schema import Config
+from common.language.locating import locate
+from common.learning.protocols import Scored
 from services.bridge.admission import admit_group, digest
 from services.bridge.items import SharedGroup
 from services.bridge.outbound import Outbound
@@ -18,9 +20,8 @@ from services.evaluator.foreign import ForeignGrader
 from services.evaluator.grader import Grader
 from services.proposer.recognition import Catalogue
 from services.solver.foreign import ForeignGroups
-from services.solver.language.startup import build_agent, locate
+from services.solver.language.startup import build_agent
 from services.solver.language.trained import answer_tasks
-from services.solver.protocols import Scored
 
 
 def quietly(done, total):

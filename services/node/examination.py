@@ -8,15 +8,15 @@ from typing import Any
 from common.bus.messages import CodeTask, Proposal
 from common.config.schema import Config
 from common.errors import WaggleError
+from common.language.locating import locate, use_threads
+from common.language.memory import out_of_memory_explained
+from common.learning.checkpoints import WEIGHTS
 from common.machine import thread_budget
 from common.runs.folder import RunFolder
 from services.evaluator.grader import Grader, patient, worker_count
 from services.node.progress import progress_bar
 from services.node.scores import paired_interval, wilson_interval
-from services.solver.checkpoints import WEIGHTS
 from services.solver.language.actor import CodeActor
-from services.solver.language.memory import out_of_memory_explained
-from services.solver.language.startup import locate, use_threads
 from services.solver.language.trained import answer_tasks, choose_checkpoint
 
 Outcomes = list[bool | None]  # for each task: whether any answer passed, or None if the grader failed

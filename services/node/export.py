@@ -26,10 +26,10 @@ def export(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInput(f"{out} already exists. Give a new or empty folder, so that nothing is overwritten.")
 
+    from common.language.locating import locate_original
+    from common.learning.checkpoints import WEIGHTS
     from services.node.progress import progress_bar
     from services.node.wording import command
-    from services.solver.checkpoints import WEIGHTS
-    from services.solver.language.startup import locate_original
     from services.solver.language.trained import choose_checkpoint, export_model
 
     checkpoint = choose_checkpoint(folder, latest)

@@ -19,7 +19,7 @@ def main() -> None:
 
 
 def kernels_problem() -> str:
-    from services.solver.native import library
+    from common.language.native import library
 
     try:
         if library.suits_processor():

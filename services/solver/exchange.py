@@ -10,7 +10,7 @@ import structlog
 from common.bus.codec import BadMessage
 from common.bus.connection import Bus
 from common.bus.messages import Group, Proposal, Reward, Rewards
-from services.solver.protocols import Attempt
+from common.learning.protocols import Attempt
 
 log = structlog.get_logger()
 

@@ -9,8 +9,8 @@ from common.bus.messages import Group, Review, Rewards
 from common.bus.subjects import PEER_SECONDS
 from common.config.schema import Config
 from common.config.swarm import places
-from services.solver.credit import group_advantages
-from services.solver.protocols import Actor, Attempt, Scored
+from common.learning.credit import group_advantages
+from common.learning.protocols import Actor, Attempt, Scored
 
 MOST_WAITING = 512
 TRIES = 2  # groups looked at for each place, which bounds the time that refused ones can take

@@ -11,11 +11,11 @@ import structlog
 
 from common.config.layers import describe_changes, dump_config, load_config
 from common.config.schema import Config
+from common.learning.checkpoints import WEIGHTS, Checkpoint, Checkpoints, Manifest, Origin, Standing
+from common.learning.protocols import Actor, Learner
 from common.runs.atomic import sync, write_atomic
 from common.runs.folder import RunFolder
 from common.runs.metrics import Metrics, append_metrics, cut_metrics
-from services.solver.checkpoints import WEIGHTS, Checkpoint, Checkpoints, Manifest, Origin, Standing
-from services.solver.protocols import Actor, Learner
 
 log = structlog.get_logger()
 

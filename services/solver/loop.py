@@ -15,13 +15,13 @@ from common.bus.lifetime import first_of, unless_stopped
 from common.bus.messages import Proposal, Reward, Sample, ValidationQuery, ValidationSet
 from common.config.schema import Config
 from common.errors import BadInput
+from common.learning.checkpoints import Standing
+from common.learning.protocols import Actor, Attempt, Learner, Scored
 from common.runs.metrics import Metrics
 from services.solver.allocator import return_freed_memory
-from services.solver.checkpoints import Standing
 from services.solver.exchange import Exchange
 from services.solver.foreign import ForeignGroups
 from services.solver.ledger import Ledger
-from services.solver.protocols import Actor, Attempt, Learner, Scored
 from services.solver.worker import Worker
 
 T = TypeVar("T")

@@ -13,15 +13,16 @@ from common.bus.messages import Group, Rewards, SolverPresence, SolverQuery
 from common.bus.pairing import Pairing
 from common.config.schema import Config
 from common.errors import BadInput
+from common.language.engine import Engine
+from common.language.locating import locate, use_threads
+from common.language.memory import out_of_memory_explained
+from common.language.policy import Policy
+from common.learning.checkpoints import Checkpoint, Checkpoints
 from common.machine import thread_budget
 from common.runs.folder import RunFolder
-from services.solver.checkpoints import Checkpoint, Checkpoints
 from services.solver.exchange import Exchange
 from services.solver.foreign import ForeignGroups
-from services.solver.language.engine import Engine
-from services.solver.language.memory import out_of_memory_explained
-from services.solver.language.policy import Policy
-from services.solver.language.startup import build_agent, locate, use_threads
+from services.solver.language.startup import build_agent
 from services.solver.ledger import Ledger, raise_epoch, roll_back
 from services.solver.loop import Loop
 from services.solver.vllm_engine.opening import choose_engine, open_engine

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from common.bus.connection import Bus
 from common.bus.messages import Progress
-from services.solver.protocols import OnProgress
+from common.learning.protocols import OnProgress
 
 T = TypeVar("T")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from common.errors import WaggleError
-from services.solver.language.choice import SMALL_MODEL
-from services.solver.language.download import fetch_model
+from common.language.choice import SMALL_MODEL
+from common.language.download import fetch_model
 
 
 def test_smollm2_trains_on_mbpp_on_the_tuned_path_and_resumes(workplace, mbpp_path):

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from common.config.swarm import SwarmConfig
+from common.language.native.library import suits_processor
 from services.bridge.identity import open_identity
 from services.evaluator import isolation
 from services.node import doctor, swarm_checks
-from services.solver.native.library import suits_processor
 
 
 def run_doctor(folder, **variables):

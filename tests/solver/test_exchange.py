@@ -3,9 +3,9 @@ import asyncio
 from common.bus.connection import connect
 from common.bus.lifetime import first_of
 from common.bus.messages import Group, Reward, Rewards, Rollout, Turn
+from common.learning.protocols import Attempt
 from services.solver.exchange import Exchange
-from services.solver.protocols import Attempt
-from tests.solver.oracle import proposal
+from tests.language.oracle import proposal
 
 ATTEMPT = Attempt(proposal(), (Rollout(turns=(Turn(text="a"),)),) * 2, tokens=2, trace=None)
 PASSED, FAILED = Reward(value=1, verdict="passed"), Reward(value=0, verdict="error")

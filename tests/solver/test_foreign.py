@@ -9,12 +9,12 @@ import torch
 from common.bus.messages import CodeTask, Group, Proposal, Reward, Rewards, Rollout, Turn
 from common.bus.pairing import MOST_WAITING, Pairing
 from common.config.schema import Config
+from common.language.learner import GrpoLearner
+from common.language.policy import load_policy
 from services.solver.foreign import ForeignGroups
 from services.solver.language.actor import CodeActor
-from services.solver.language.learner import GrpoLearner
-from services.solver.language.policy import load_policy
 from services.solver.language.surprise import worst_stretch
-from tests.solver.oracle import CPU, lone_log_probabilities, take_gradients
+from tests.language.oracle import CPU, lone_log_probabilities, take_gradients
 from tests.tiny_models import adding_tasks
 
 TASK = CodeTask(**adding_tasks()[0], shown=1)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from common.errors import BadInput
-from tests.solver.oracle import relative_error, scored
+from tests.language.oracle import relative_error, scored
 from tests.solver.test_trl_learner import (
     EXAMPLES,
     GROUPS,

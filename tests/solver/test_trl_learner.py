@@ -16,11 +16,11 @@ from trl import GRPOConfig, GRPOTrainer
 
 from common.config.solver import SolverConfig
 from common.errors import BadInput
-from services.solver.language.network import Example
-from services.solver.language.policy import load_policy
+from common.language.network import Example
+from common.language.policy import load_policy
 from services.solver.trl_learner.learner import TrlLearner
 from services.solver.trl_learner.zero import read_config
-from tests.solver.oracle import (
+from tests.language.oracle import (
     CPU,
     lone_log_probabilities,
     make_learner,

@@ -11,17 +11,17 @@ from safetensors.torch import load_file
 from common.config.solver import SolverConfig
 from common.config.vllm import VllmConfig
 from common.errors import BadInput, WaggleError
-from services.solver.language.engine import TorchEngine
-from services.solver.language.memory import GIB
-from services.solver.language.prompts import CodeFormat
-from services.solver.language.sampler import Request
+from common.language.engine import TorchEngine
+from common.language.memory import GIB
+from common.language.prompts import CodeFormat
+from common.language.sampler import Request
 from services.solver.vllm_engine import in_process
 from services.solver.vllm_engine.memory_share import Room, choose_share, learner_part
 from services.solver.vllm_engine.opening import choose_engine
 from services.solver.vllm_engine.weights import whole_weights
 from services.solver.worker import Abandoned
 from tests import stand_in_vllm
-from tests.solver.oracle import CPU, proposal
+from tests.language.oracle import CPU, proposal
 from tests.solver.vllm_runs import Run, own_environment
 from tests.tiny_models import adding_tasks, build_model, save_model
 
@@ -223,7 +223,7 @@ def test_the_learner_plans_without_the_memory_that_vllm_keeps(
     stack, engines, llama, tmp_path, monkeypatch, sleep, part
 ):
     monkeypatch.setattr(in_process, "_measure_room", lambda *_: Room(10 * GIB, 8 * GIB, 0, 0, 0))
-    for module in (in_process.__name__, "services.solver.language.memory"):
+    for module in (in_process.__name__, "common.language.memory"):
         monkeypatch.setattr(f"{module}.free_memory", lambda _: 8 * GIB)
     alone = Run(stack, llama, tmp_path, engine="torch").policy.limits.stored_tokens
     beside = Run(stack, llama, tmp_path, vllm={"sleep": sleep, "memory_share": 0.2}).policy.limits

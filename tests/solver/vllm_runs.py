@@ -7,10 +7,10 @@ from unittest import mock
 import torch
 
 from common.config.solver import SolverConfig
+from common.language.locating import locate
 from services.solver.language.actor import CodeActor
-from services.solver.language.startup import locate
 from services.solver.vllm_engine.opening import open_engine
-from tests.solver.oracle import lone_log_probabilities, proposal
+from tests.language.oracle import lone_log_probabilities, proposal
 
 
 def ignore(*_):

@@ -1,1 +1,1 @@
-"""A language model as the policy: loading it, sampling answers from it, and GRPO."""
+"""A language model as the solver's policy."""

@@ -6,13 +6,14 @@ from functools import lru_cache
 
 from common.bus.messages import Proposal, Rollout, Turn
 from common.config.solver import SolverConfig
-from services.solver.language.engine import Completion, Engine, TorchEngine
-from services.solver.language.network import Example
-from services.solver.language.policy import Policy
-from services.solver.language.prompts import CodeFormat, code_of
-from services.solver.language.sampler import Request
+from common.language.engine import Completion, Engine, TorchEngine
+from common.language.network import Example
+from common.language.policy import Policy
+from common.language.prompts import CodeFormat
+from common.language.sampler import Request
+from common.language.statements import code_of
+from common.learning.protocols import Adopted, Attempt, OnProgress, Tensors
 from services.solver.language.surprise import surprises
-from services.solver.protocols import Adopted, Attempt, OnProgress, Tensors
 
 MAX_FOREIGN_PROMPT = 1024  # tokens, in a task that a peer wrote
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from services.solver.language.network import Example
-from services.solver.language.policy import Policy
+from common.language.network import Example
+from common.language.policy import Policy
 
 ALLOWANCE = 0.5  # nats a token, which ordinary code stays under
 

@@ -10,12 +10,12 @@ from safetensors import SafetensorError
 
 from common.bus.messages import CodeTask, Proposal
 from common.errors import BadInput, WaggleError
+from common.language.memory import out_of_memory_explained
+from common.language.policy import add_adapter, copy_weights, load_model
+from common.learning.checkpoints import Checkpoint, Checkpoints
+from common.learning.protocols import Attempt, OnProgress, Tensors
 from common.runs.folder import RunFolder
-from services.solver.checkpoints import Checkpoint, Checkpoints
 from services.solver.language.actor import CodeActor
-from services.solver.language.memory import out_of_memory_explained
-from services.solver.language.policy import add_adapter, copy_weights, load_model
-from services.solver.protocols import Attempt, OnProgress, Tensors
 
 
 def choose_checkpoint(folder: RunFolder, latest: bool) -> Checkpoint:

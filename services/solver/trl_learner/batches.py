@@ -11,9 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from common.config.solver import SolverConfig
 from common.config.trl import loss_of
-from services.solver.credit import EPSILON, credited, group_advantages
-from services.solver.language.network import Example, Ids
-from services.solver.protocols import Scored
+from common.language.network import Example, Ids
+from common.learning.credit import EPSILON, credited, group_advantages
+from common.learning.protocols import Scored
 
 _AVERAGED_OVER_TOKENS = ("dapo", "bnpo", "cispo", "vespo")  # the other losses are averaged over rollouts
 

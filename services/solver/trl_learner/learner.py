@@ -12,11 +12,11 @@ import torch
 
 from common.config.solver import SolverConfig
 from common.errors import BadInput
-from services.solver.credit import with_guidance
-from services.solver.language.learner import learning_rate
-from services.solver.language.policy import Policy, load_policy
-from services.solver.language.prompts import CodeFormat
-from services.solver.protocols import OnProgress, Scored, Tensors
+from common.language.learner import learning_rate
+from common.language.policy import Policy, load_policy
+from common.language.prompts import CodeFormat
+from common.learning.credit import with_guidance
+from common.learning.protocols import OnProgress, Scored, Tensors
 from services.solver.trl_learner import zero
 from services.solver.trl_learner.batches import Batch, make_batches
 from services.solver.trl_learner.moments import Moments, TorchMoments, updates_in

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from torch import nn
 
-from services.solver.protocols import Tensors
+from common.learning.protocols import Tensors
 
 
 class Moments(Protocol):

@@ -16,7 +16,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from common.config.solver import SolverConfig
 from common.config.trl import loss_of
-from services.solver.language.learner import BETAS, learning_rate
+from common.language.learner import BETAS, learning_rate
 from services.solver.trl_learner.batches import Batch
 
 # Keys of `solver.trl` that GRPOConfig does not get as they are.

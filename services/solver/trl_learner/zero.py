@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from common.errors import BadInput
+from common.learning.protocols import Tensors
 from common.text.decoding import MIB, read_text
-from services.solver.protocols import Tensors
 from services.solver.trl_learner.moments import updates_in
 
 _SLOTS = ("exp_avg", "exp_avg_sq")

@@ -14,10 +14,10 @@ from dataclasses import replace
 import torch
 
 from common.errors import WaggleError
-from services.solver.language.engine import Completion
-from services.solver.language.network import Ids
-from services.solver.language.sampler import Request
-from services.solver.protocols import Tensors
+from common.language.engine import Completion
+from common.language.network import Ids
+from common.language.sampler import Request
+from common.learning.protocols import Tensors
 from services.solver.vllm_engine.jobs import Job, Piece, Vllm
 
 _FENCE = "```"

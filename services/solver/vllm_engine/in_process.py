@@ -15,8 +15,8 @@ import torch
 
 from common.config.solver import SolverConfig
 from common.errors import WaggleError
-from services.solver.language.memory import free_memory, least_bytes, read_shape, trained_parameters
-from services.solver.language.policy import Policy
+from common.language.memory import free_memory, least_bytes, read_shape, trained_parameters
+from common.language.policy import Policy
 from services.solver.vllm_engine.jobs import Finished, Job, Piece, Unsuited
 from services.solver.vllm_engine.memory_share import Room, choose_share, learner_part
 from services.solver.vllm_engine.weights import rank_slot, whole_weights, write_adapter, write_whole

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from common.errors import BadInput
-from services.solver.language.network import Ids
+from common.language.network import Ids
 
 
 class Unsuited(BadInput):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from common.config.vllm import VllmConfig
-from services.solver.language.memory import GIB
+from common.language.memory import GIB
 from services.solver.vllm_engine.jobs import Unsuited
 
 _LEAST_CACHE = GIB // 2  # keys and values, activations and CUDA graphs, beside vLLM's weights

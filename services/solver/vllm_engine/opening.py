@@ -13,10 +13,10 @@ import torch
 
 from common.config.solver import SolverConfig
 from common.errors import BadInput
-from services.solver.language.engine import Engine
-from services.solver.language.policy import Policy
-from services.solver.language.startup import Located
-from services.solver.protocols import OnProgress
+from common.language.engine import Engine
+from common.language.locating import Located
+from common.language.policy import Policy
+from common.learning.protocols import OnProgress
 from services.solver.vllm_engine.engine import VllmEngine
 from services.solver.vllm_engine.in_process import INSTALL, InProcess
 from services.solver.vllm_engine.jobs import Unsuited, Vllm

@@ -12,7 +12,7 @@ import structlog
 
 from common.config.solver import SolverConfig
 from common.errors import BadInput, WaggleError
-from services.solver.language.policy import Policy
+from common.language.policy import Policy
 from services.solver.vllm_engine.connection import KEY_VARIABLE, Away, Call, Refused, Waiting, ask, first_done
 from services.solver.vllm_engine.jobs import Finished, Job, Piece
 from services.solver.vllm_engine.survey import UNTOUCHED, Served, survey, take_likeness

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from common.errors import BadInput
-from services.solver.language.network import Example, Ids
-from services.solver.language.policy import Policy
+from common.language.network import Example, Ids
+from common.language.policy import Policy
 from services.solver.vllm_engine.connection import Refused, Waiting, ask
 from services.solver.vllm_engine.weights import rank_slot
 

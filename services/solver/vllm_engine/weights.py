@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 from transformers.core_model_loading import revert_weight_conversion
 
 from common.errors import WaggleError
-from services.solver.fast.kernels import round_into
-from services.solver.protocols import Tensors
+from common.language.fast.kernels import round_into
+from common.learning.protocols import Tensors
 
 ADAPTER_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the values of vLLM's `max_lora_rank`
 

@@ -1,0 +1,1 @@
+"""What every policy that learns has in common: the protocols, the credit rule and checkpoints."""

@@ -1,0 +1,179 @@
+"""Checkpoints, the run's only commit point.
+
+Each is written under a temporary name and renamed once it is on the disk, and older ones go only after
+that. So a crash or a full disk at any moment leaves the previous one whole.
+"""
+
+import json
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from common.errors import BadInput, WaggleError
+from common.learning.protocols import Tensors
+from common.runs.atomic import sync
+
+log = structlog.get_logger()
+
+FORMAT = 1
+WEIGHTS = "weights"
+_MANIFEST = "manifest.json"
+_NAME = re.compile(r"step-(\d+)")
+
+
+class Origin(BaseModel, frozen=True):
+    """The model that a run began with."""
+
+    name: str
+    revision: str | None  # the commit, for a model from the Hub
+    fingerprint: str
+    lora_rank: int
+
+
+class Standing(BaseModel, frozen=True):
+    """How the run has done on one set of validation tasks."""
+
+    tasks_digest: str
+    start_rate: float
+    best_step: int | None = None
+    best_rate: float | None = None
+
+
+class Manifest(BaseModel, frozen=True):
+    format: int = FORMAT
+    step: int
+    origin: Origin
+    standing: Standing | None = None
+    checksums: dict[str, int] = {}  # CRC-32 of each part
+
+
+class DamagedCheckpoint(WaggleError):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    manifest: Manifest
+
+    def load(self, part: str) -> Tensors:
+        return load_file(self.path / f"{part}.safetensors")
+
+
+class Checkpoints:
+    def __init__(self, solver_folder: Path) -> None:
+        self._folder = solver_folder / "checkpoints"
+
+    def steps(self) -> list[int]:
+        matches = (_NAME.fullmatch(path.name) for path in self._folder.glob("step-*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def open(self, step: int, weights_only: bool = False) -> Checkpoint:
+        """The checkpoint, once its checksums hold."""
+        path = self._path(step)
+        try:
+            fields = json.loads((path / _MANIFEST).read_bytes())
+            if fields["format"] > FORMAT:
+                raise BadInput(
+                    f"{path} has checkpoint format {fields['format']}, and this Waggle reads up to {FORMAT}. "
+                    "Upgrade Waggle."
+                )
+            manifest = Manifest.model_validate(fields)
+            for part in [WEIGHTS] if weights_only else manifest.checksums:
+                if _checksum(path / f"{part}.safetensors") != manifest.checksums[part]:
+                    raise ValueError(f"{part}.safetensors does not match its checksum")
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            problem = str(error).partition("\n")[0]
+            raise DamagedCheckpoint(f"The checkpoint {path} is damaged ({problem}).") from None
+        return Checkpoint(path, manifest)
+
+    def newest(self, weights_only: bool = False) -> Checkpoint | None:
+        """The newest whole checkpoint, or None if none was ever written."""
+        steps = self.steps()
+        for step in reversed(steps):
+            try:
+                return self.open(step, weights_only)
+            except DamagedCheckpoint as error:
+                log.warning(str(error))
+        if steps:
+            raise BadInput(
+                f"Every checkpoint in {self._folder} is damaged. Restore one from a backup, or give "
+                "--run-dir a new folder."
+            )
+        return None
+
+    def best(self) -> Checkpoint | None:
+        """The one that did best on the validation tasks, or else the newest."""
+        newest = self.newest(weights_only=True)
+        step = newest.manifest.standing.best_step if newest and newest.manifest.standing else None
+        if newest and step is not None and step != newest.manifest.step:
+            try:
+                return self.open(step, weights_only=True)
+            except DamagedCheckpoint as error:
+                log.warning(f"{error} It was the best one; using step {newest.manifest.step} instead.")
+        return newest
+
+    def forget_after(self, step: int) -> None:
+        """Clear away what a resume from `step` passes over. A damaged checkpoint is kept for its owner."""
+        for leftover in self._folder.glob("*.partial"):
+            shutil.rmtree(leftover)
+        for later in self.steps():
+            if later > step:
+                shutil.rmtree(self._folder / "damaged", ignore_errors=True)
+                self._path(later).rename(self._folder / "damaged")
+
+    def check_room(self, size: int) -> None:
+        self._folder.mkdir(exist_ok=True)
+        if (free := shutil.disk_usage(self._folder).free) < size:
+            raise WaggleError(
+                f"A checkpoint needs {size / 2**20:,.0f} MiB and the disk of {self._folder} has "
+                f"{free / 2**20:,.0f} MiB free. Free some space, or move the run folder."
+            )
+
+    def save(self, manifest: Manifest, parts: Mapping[str, Tensors], keep: int) -> None:
+        path = self._path(manifest.step)
+        partial = path.with_suffix(".partial")
+        try:
+            partial.mkdir(parents=True)
+            checksums = {}
+            for part, tensors in parts.items():
+                file = partial / f"{part}.safetensors"
+                save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, file)
+                checksums[part] = _checksum(file)
+            record = manifest.model_copy(update={"checksums": checksums})
+            (partial / _MANIFEST).write_text(record.model_dump_json(indent=1))
+            for written in (*partial.iterdir(), partial):
+                sync(written)
+            partial.rename(path)
+            sync(self._folder)
+        except (OSError, SafetensorError) as error:
+            shutil.rmtree(partial, ignore_errors=True)
+            problem = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+            raise WaggleError(
+                f"The checkpoint of step {manifest.step} could not be written to {self._folder} ({problem}). "
+                "Earlier ones are whole. Free some space, and the same command goes on from the last."
+            ) from None
+        best = manifest.standing.best_step if manifest.standing else None
+        for step in self.steps()[:-keep]:
+            if step != best:  # renamed first, so that a half-deleted one never looks like a checkpoint
+                shutil.rmtree(self._path(step).rename(self._path(step).with_suffix(".partial")))
+
+    def _path(self, step: int) -> Path:
+        return self._folder / f"step-{step:06d}"
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

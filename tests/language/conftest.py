@@ -1,0 +1,1 @@
+from tests.solver.conftest import one_thread  # noqa: F401
