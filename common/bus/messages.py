@@ -47,6 +47,9 @@ class CodeTask(Record):
     level: int | None = None
 
 
+Task = CodeTask
+
+
 class Proposal(Message):
     id: str
     task: CodeTask
@@ -159,6 +162,21 @@ class FitnessQuery(Message):
 class Fitness(Message):
     fit: bool
     reason: str = ""
+
+
+class DraftQuery(Message):
+    """To an evaluator: make a task of what a model wrote, with expected values from running the reference."""
+
+    id: str
+    prompt: str
+    reference: str
+    calls: tuple[str, ...] = Field(max_length=64)  # expressions, such as `double(2)`
+
+
+class DraftOutcome(Message):
+    task: CodeTask | None = None
+    flaw: str = ""  # without a task: a few fixed words for the kind of fault, to count by
+    detail: str = ""
 
 
 class RecognitionQuery(Message):

@@ -15,6 +15,7 @@ _EVENTS = (messages.Progress, messages.Sample, messages.Review)
 _QUESTIONS = {
     messages.ValidationQuery: "validation",
     messages.FitnessQuery: "fitness",
+    messages.DraftQuery: "draft",
     messages.RecognitionQuery: "recognition",
     messages.GradeQuery: "grade",
     messages.SolverQuery: "solver",

@@ -12,6 +12,8 @@ from common.config.swarm import SwarmConfig
 class Config(Section):
     run: str = Field("main", pattern=r"^[A-Za-z0-9_-]{1,48}$")
     """The run's name on the bus. Runs that share a broker need different names."""
+    other_runs: tuple[str, ...] = Field((), max_length=32)
+    """Runs on the same broker, each with a solver of its own, that the proposer and evaluator serve too."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Seeds the sampling and, outside a swarm, the order of tasks. It never changes which are held out."""
     steps: int = Field(120, ge=1)
