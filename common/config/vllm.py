@@ -1,10 +1,10 @@
 """The settings of `solver.engine=vllm`."""
 
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
+from common.config.addresses import checked_address
 from common.config.section import Section
 
 
@@ -31,18 +31,7 @@ class VllmConfig(Section):
     def _is_an_address(cls, url: str | None) -> str | None:
         if url is None:
             return None
-        address = urlsplit(url)
-        if "@" in url or address.query or address.fragment:  # the config is stored and shown
-            raise ValueError("it must be an address alone; a key goes in the variable VLLM_API_KEY")
-        is_plain = url.isascii() and url.isprintable() and " " not in url
-        if (
-            not is_plain
-            or address.scheme not in ("http", "https")
-            or not address.hostname
-            or address.port == 0
-        ):
-            raise ValueError("it must be an address such as http://127.0.0.1:8000")
-        return url.rstrip("/").removesuffix("/v1")
+        return checked_address(url, "the variable VLLM_API_KEY").removesuffix("/v1")
 
     @field_validator("folder")
     @classmethod
