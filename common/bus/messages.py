@@ -3,9 +3,9 @@
 Readers ignore fields that they do not know, so adding a field with a default needs no new `VERSION`.
 """
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 VERSION = 1
 
@@ -47,12 +47,32 @@ class CodeTask(Record):
     level: int | None = None
 
 
-Task = CodeTask
+class Question(Record):
+    """A task whose answer is a short text, and no program."""
+
+    kind: Literal["question"] = "question"
+    id: str
+    prompt: str
+    reference: str | None = None  # an answer that passes
+    scorer: str = ""  # the Reasoning Gym generator that scores answers; else they must match `reference`
+    data: str = ""  # what that scorer needs to know of the question, as JSON
+    split: Split = "train"
+    family: str = ""
+    level: int | None = None
+
+
+def _kind(task: Any) -> Any:
+    return task.get("kind", "code") if isinstance(task, dict) else getattr(task, "kind", None)
+
+
+Task = Annotated[
+    Annotated[CodeTask, Tag("code")] | Annotated[Question, Tag("question")], Discriminator(_kind)
+]
 
 
 class Proposal(Message):
     id: str
-    task: CodeTask
+    task: Task
     origin: str = "local"  # or the id of the peer that wrote the task, tests and all
     shareable: bool = False  # the task, and rollouts of it, may leave this machine
 
@@ -67,7 +87,7 @@ class Turn(Record):
 
 
 class Rollout(Record):
-    turns: tuple[Turn, ...] = Field(min_length=1)  # a code answer is one turn
+    turns: tuple[Turn, ...] = Field(min_length=1)  # an answer in code or to a question is one turn
 
 
 class Group(Message):
@@ -155,7 +175,7 @@ class ValidationSet(Message):
 class FitnessQuery(Message):
     """To an evaluator: does the task's reference pass, and does an empty answer fail?"""
 
-    task: CodeTask
+    task: Task
     origin: str = "local"
 
 
@@ -182,19 +202,19 @@ class DraftOutcome(Message):
 class RecognitionQuery(Message):
     """To the proposer, about a task from a peer: is it one of ours?"""
 
-    task: CodeTask
+    task: Task
 
 
 class Recognition(Message):
     held_out: bool = False  # it is, or resembles, a validation or test task
-    task: CodeTask | None = None  # our own copy, with our own tests
+    task: Task | None = None  # our own copy, with our own tests
     proposed: bool = False  # we propose that task ourselves
 
 
 class GradeQuery(Message):
     """To an evaluator, from a trainer that is not our solver: what are these answers worth?"""
 
-    task: CodeTask
+    task: Task
     answers: tuple[str, ...] = Field(max_length=256)  # so few that the reply never needs the object store
 
 

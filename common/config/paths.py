@@ -4,12 +4,18 @@ import os
 from pathlib import Path
 from typing import Any
 
+from common.config.gym import is_gym_source
+from common.extensions import is_function_name
+
 # Keys that may name a local path, each with the word that never does.
 _MAYBE_PATHS = {
     "proposer.tasks": "builtin",
     "swarm.shared_sources": "builtin",  # compared with proposer.tasks, so resolved in the same way
     "solver.model": "auto",
     "solver.trl.deepspeed": "",
+    "evaluator.reward": "",
+    "evaluator.judge.model": "",
+    "proposer.writer.model": "",
 }
 
 
@@ -21,8 +27,18 @@ def with_absolute_paths(key: str, value: Any, folders: tuple[Path, ...]) -> Any:
     if key == "swarm.identity":  # always a path, though the file may be yet to be made
         return existing_path(value, folders) or _resolved((*folders, Path())[0] / os.path.expanduser(value))
     if key in _MAYBE_PATHS and value != _MAYBE_PATHS[key]:
-        return existing_path(value, folders) or value  # else it may be a Hub id
+        return absolute_source(value, folders)
     return value
+
+
+def absolute_source(value: str, folders: tuple[Path, ...]) -> str:
+    """A path, or the file of `file.py:function`, made absolute. Anything else may be a Hub id."""
+    if is_gym_source(value):
+        return value
+    if is_function_name(value):
+        file, _, name = value.rpartition(":")
+        return f"{existing_path(file, folders) or file}:{name}"
+    return existing_path(value, folders) or value
 
 
 def existing_path(value: str, folders: tuple[Path, ...]) -> str | None:
