@@ -1,0 +1,52 @@
+"""Reads a little Python that a model wrote, without running any of it."""
+
+import ast
+import warnings
+from typing import Any
+
+MAX_CHARACTERS = 4096  # little enough that the parser cannot be made to take long
+_FILE = "<written>"
+
+# The parser's warnings quote the source. `catch_warnings` would do, but is not safe among threads.
+warnings.filterwarnings("ignore", module=_FILE)
+
+
+def parse(source: str) -> ast.Module | None:
+    if len(source) > MAX_CHARACTERS:
+        return None
+    try:
+        tree = ast.parse(source, _FILE)
+        ast.unparse(tree)  # it recurses as deeply as whatever else will walk the tree
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    return tree
+
+
+def expression(source: str) -> ast.expr | None:
+    match parse(source.strip()):
+        case ast.Module([ast.Expr(value)]):
+            return value
+    return None
+
+
+def is_literal(node: ast.expr | None) -> bool:
+    try:
+        literal(node)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return False
+    return True
+
+
+def literal(node: ast.expr | None) -> Any:
+    if node is None or any(isinstance(part, ast.Constant) and part.value is ... for part in ast.walk(node)):
+        raise ValueError("not a literal")
+    return ast.literal_eval(node)
+
+
+def callee(node: ast.expr | None) -> str | None:
+    """The name of the function, if this is a call whose arguments are all literals."""
+    match node:
+        case ast.Call(ast.Name(name), arguments, keywords) if all(keyword.arg for keyword in keywords):
+            values = [*arguments, *(keyword.value for keyword in keywords)]
+            return name if all(map(is_literal, values)) else None
+    return None
