@@ -75,6 +75,7 @@ class Proposal(Message):
     task: Task
     origin: str = "local"  # or the id of the peer that wrote the task, tests and all
     shareable: bool = False  # the task, and rollouts of it, may leave this machine
+    may_guide: bool = True  # a guided solver may learn from the task's reference
 
 
 # Attempts

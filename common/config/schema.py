@@ -8,9 +8,11 @@ from common.config.section import Section
 from common.config.solver import SolverConfig
 from common.config.swarm import SwarmConfig
 
+RUN_NAME = "[A-Za-z0-9_-]{1,48}"
+
 
 class Config(Section):
-    run: str = Field("main", pattern=r"^[A-Za-z0-9_-]{1,48}$")
+    run: str = Field("main", pattern=f"^{RUN_NAME}$")
     """The run's name on the bus. Runs that share a broker need different names."""
     other_runs: tuple[str, ...] = Field((), max_length=32)
     """Runs on the same broker, each with a solver of its own, that the proposer and evaluator serve too."""
@@ -26,5 +28,12 @@ class Config(Section):
     swarm: SwarmConfig = Field(default_factory=SwarmConfig)
 
     @property
+    def runs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.run, *self.other_runs)))
+
+    @property
     def guided(self) -> bool:
-        return self.proposer.tasks == "builtin" if self.solver.guided is None else self.solver.guided
+        return any(self.is_guided(source) for source, weight in self.proposer.weights.items() if weight)
+
+    def is_guided(self, source: str) -> bool:
+        return source == "builtin" if self.solver.guided is None else self.solver.guided

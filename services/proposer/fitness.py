@@ -7,7 +7,7 @@ import structlog
 
 from common.bus.codec import BadMessage
 from common.bus.connection import Bus
-from common.bus.messages import CodeTask, Fitness, FitnessQuery
+from common.bus.messages import Fitness, FitnessQuery, Task
 
 log = structlog.get_logger()
 
@@ -24,15 +24,15 @@ class FitnessChecks:
         self._fit: dict[str, bool] = {}
         self.reasons: list[str] = []  # for the first few unfit tasks
 
-    async def is_fit(self, task: CodeTask) -> bool:
+    async def is_fit(self, task: Task) -> bool:
         if task.id not in self._fit:
             fitness = await self._check(task)
             self._fit[task.id] = fitness.fit
             if not fitness.fit:
-                self._report(f"Task {task.id:.100} is left out: {fitness.reason.rstrip('.'):.300}.")
+                self.report(f"Task {task.id:.100} is left out: {fitness.reason.rstrip('.'):.300}.")
         return self._fit[task.id]
 
-    async def _check(self, task: CodeTask) -> Fitness:
+    async def _check(self, task: Task) -> Fitness:
         for _ in range(_ATTEMPTS):
             try:
                 return await self._ask(task)
@@ -40,7 +40,7 @@ class FitnessChecks:
                 reason = f"it could not be checked. {error}"
         return Fitness(fit=False, reason=reason)
 
-    async def _ask(self, task: CodeTask) -> Fitness:
+    async def _ask(self, task: Task) -> Fitness:
         began, timeout, warned = time.monotonic(), _PATIENCE_SECONDS, False
         while True:
             asked = time.monotonic()
@@ -54,7 +54,7 @@ class FitnessChecks:
                 log.info(f"Waiting for an evaluator to check task {task.id:.100}.")
             await asyncio.sleep(0.2)
 
-    def _report(self, reason: str) -> None:
+    def report(self, reason: str) -> None:
         if len(self.reasons) == MOST_WARNINGS:
             log.debug(reason)
             return

@@ -12,8 +12,9 @@ import structlog
 from common.bus.codec import BadMessage
 from common.bus.connection import Bus
 from common.bus.lifetime import first_of
-from common.bus.messages import CodeTask, Fitness, FitnessQuery, Proposal, Recognition, RecognitionQuery
+from common.bus.messages import Fitness, FitnessQuery, Proposal, Recognition, RecognitionQuery, Task
 from common.config.schema import Config
+from services.proposer.mix import Source
 from services.proposer.recognition import Catalogue
 from services.proposer.sources import load_tasks
 
@@ -25,8 +26,8 @@ _REST_SECONDS, _REST_FACTOR = 1, 9  # a check holds a sandbox, so checks take at
 
 
 class ForeignTasks:
-    def __init__(self, config: Config, tasks: Sequence[CodeTask]) -> None:
-        self._config, self._tasks = config, tasks
+    def __init__(self, config: Config, sources: Sequence[Source]) -> None:
+        self._config, self._sources = config, sources
         self._ready: deque[Proposal] = deque()
         self._earned = 0.0
 
@@ -43,12 +44,15 @@ class ForeignTasks:
 
     @cached_property
     def _catalogue(self) -> Catalogue:
-        return Catalogue(
-            self._tasks, () if self._config.proposer.tasks == "builtin" else load_tasks("builtin")
-        )
+        has_builtin = any(source.name == "builtin" for source in self._sources)
+        proposed = (task for source in self._sources for task in source.tasks)
+        return Catalogue(proposed, () if has_builtin else load_tasks("builtin"))
+
+    def recognise(self, task: Task) -> Recognition:
+        return self._catalogue.recognise(task)
 
     async def _recognise(self, query: RecognitionQuery) -> Recognition:
-        return await asyncio.to_thread(lambda: self._catalogue.recognise(query.task))
+        return await asyncio.to_thread(self.recognise, query.task)
 
     async def _check_proposals(self, bus: Bus) -> None:
         inbox = bus.inbox(Proposal, "proposer", foreign=True)

@@ -17,8 +17,8 @@ _MEMORY = TypeAdapter(Memory)
 
 
 class SavedCurriculum:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "curriculum.json"
+    def __init__(self, folder: Path, name: str = "curriculum") -> None:
+        self._path = folder / f"{name}.json"
         self._failing = False
 
     def restore(self, curriculum: Curriculum) -> None:
@@ -62,7 +62,7 @@ class SavedCurriculum:
         memory = _MEMORY.validate_python(fields)
         if not 0 <= memory.counted < 2**63 or not all(
             0 <= tally.passes < 2**63 and 0 <= tally.failures < 2**63 and 0 <= tally.time <= memory.counted
-            for tally in (*memory.levels.values(), *memory.topics.values())
+            for tally in (*memory.levels.values(), *memory.topics.values(), *memory.tasks.values())
         ):
             raise ValueError("impossible counts")
         return memory

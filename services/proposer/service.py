@@ -1,9 +1,8 @@
 """The proposer on the bus: it keeps proposals waiting, follows the rewards and names validation tasks."""
 
 import asyncio
-import secrets
+import random
 import uuid
-from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -13,16 +12,17 @@ import structlog
 from common.bus.codec import MAX_MESSAGE_BYTES
 from common.bus.connection import Bus, connect
 from common.bus.lifetime import first_of, run_service, unless_stopped
-from common.bus.messages import CodeTask, Proposal, Rewards, ValidationQuery, ValidationSet
+from common.bus.messages import Proposal, Rewards, Task, ValidationQuery, ValidationSet
 from common.config.schema import Config
 from common.errors import BadInput
 from common.runs.folder import RunFolder
-from services.proposer.curriculum import Curriculum
 from services.proposer.fitness import FitnessChecks
 from services.proposer.foreign import ForeignTasks
-from services.proposer.saved_curriculum import SavedCurriculum
-from services.proposer.sources import is_public, load_tasks
+from services.proposer.mix import Source, Turns, load_sources
+from services.proposer.recognition import Catalogue
+from services.proposer.syllabus import Syllabus
 from services.proposer.validation import validation_order
+from services.proposer.writer.frontier import Frontier
 
 log = structlog.get_logger()
 
@@ -32,89 +32,96 @@ _VALIDATION_BYTES = MAX_MESSAGE_BYTES // 2  # the tasks travel as one message
 
 def run(config: Config, nats_url: str, run_dir: Path) -> None:
     # Before the event loop starts: bad input is refused with no broker, and Ctrl-C ends a long download.
-    tasks = load_tasks(config.proposer.tasks)
-    _describe(config.proposer.tasks, tasks)
-    if config.swarm.enabled:
-        private = "stay on this machine. --share-tasks lets peers have them"
-        log.info(f"These tasks and your answers to them {'go to peers' if _is_shared(config) else private}.")
+    sources = load_sources(config)
     with RunFolder.create(run_dir).own("proposer") as folder:
-        proposer = Proposer(config, tasks, folder)
+        proposer = Proposer(config, sources, folder)
         run_service(lambda stop: unless_stopped(stop, proposer.serve(nats_url)))
 
 
-def _describe(source: str, tasks: Sequence[CodeTask]) -> None:
-    splits = Counter(task.split for task in tasks)
-    held_out = f"{splits['validation']} for validation and {splits['test']} for test"
-    if not splits["train"]:
-        raise BadInput(
-            f"{source} has no tasks to train on: it holds {held_out}. "
-            "Give --tasks a source with a train split, or score a model on this one with `waggle eval`."
-        )
-    log.info(f"Tasks from {source}: {splits['train']} to train on, {held_out}.")
-
-
-def _is_shared(config: Config) -> bool:
-    source = config.proposer.tasks
-    return is_public(source) or source in config.swarm.shared_sources
-
-
 class Proposer:
-    def __init__(self, config: Config, tasks: Sequence[CodeTask], folder: Path) -> None:
-        self._config = config
-        self._validation = validation_order(tasks)
-        self._foreign = ForeignTasks(config, tasks)
-        # Peers with one seed would all draw the same tasks, and have nothing to tell each other.
-        seed = secrets.randbits(63) if config.swarm.enabled else config.seed
-        self._curriculum = Curriculum(
-            tasks, config.proposer.curriculum, config.solver.group_size, seed, config.guided
-        )
-        self._saved = SavedCurriculum(folder)
-        self._saved.restore(self._curriculum)
-        self._saving = asyncio.Lock()
+    def __init__(self, config: Config, sources: Sequence[Source], folder: Path) -> None:
+        self._config, self._sources = config, sources
+        self._validation = validation_order(sources[0].tasks)
+        self._foreign = ForeignTasks(config, sources)
+        self._syllabuses = {run: Syllabus(config, run, sources, folder) for run in config.runs}
+        held_out = [task for task in sources[0].tasks if task.split != "train"]
+        self._held_out = Catalogue(held_out) if len(sources) > 1 else None
+        self._dice = random.Random()
+        self._writer = None
+        if config.proposer.writer.weight:
+            from services.proposer.writer.service import Writer
+
+            self._writer = Writer(config, folder, self._frontier, self._foreign.recognise)
 
     async def serve(self, nats_url: str) -> None:
-        async with connect(nats_url, self._config.run) as bus:
-            await first_of(
-                self._propose(bus),
-                self._follow(bus),
-                bus.answer(ValidationQuery, self._validation_set),
-                self._foreign.serve(bus),
-            )
+        await first_of(*(self._serve(nats_url, run) for run in self._syllabuses))
 
-    async def _propose(self, bus: Bus) -> None:
+    async def _serve(self, nats_url: str, run: str) -> None:
+        async with connect(nats_url, run) as bus:
+            jobs = [self._propose(bus, run), self._follow(bus, run)]
+            jobs.append(bus.answer(ValidationQuery, self._validation_set))
+            if run == self._config.run:
+                jobs.append(self._foreign.serve(bus))
+                if self._writer:
+                    jobs.append(self._writer.serve(bus))
+            await first_of(*jobs)
+
+    async def _propose(self, bus: Bus, run: str) -> None:
         await bus.purge(Proposal)  # an earlier start may have had other tasks
-        checks = None if self._config.proposer.tasks == "builtin" else FitnessChecks(bus)
-        shareable = _is_shared(self._config)
+        syllabus, checks = self._syllabuses[run], FitnessChecks(bus)
+        weights: dict[Source | None, float] = {source: source.weight for source in self._sources}
+        turns = Turns(weights | {None: self._config.proposer.writer.weight})
         while True:
-            missing = self._config.solver.tasks_per_step - await bus.backlog(Proposal)
-            for _ in range(missing):
-                proposal = self._foreign.next_proposal() or Proposal(
-                    id=uuid.uuid4().hex, task=await self._next_task(checks), shareable=shareable
-                )
+            for _ in range(self._config.solver.tasks_per_step - await bus.backlog(Proposal)):
+                proposal = self._foreign.next_proposal() if run == self._config.run else None
+                while proposal is None:  # the writer loses its turn if it has nothing ready
+                    source = turns.next()
+                    proposal = await self._drawn(source, syllabus, checks) if source else self._written()
                 await bus.publish(proposal)
-            if missing > 0:
-                await self._save()
+            await syllabus.save()
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _next_task(self, checks: FitnessChecks | None) -> CodeTask:
+    def _written(self) -> Proposal | None:
+        if not self._writer or not (ready := self._writer.take()):
+            return None
+        # Nobody has checked that its reference does what its statement says.
+        return Proposal(id=uuid.uuid4().hex, task=ready[0], shareable=ready[1], may_guide=False)
+
+    async def _drawn(self, source: Source, syllabus: Syllabus, checks: FitnessChecks) -> Proposal:
         while True:
-            task = self._curriculum.draw()
-            if checks is None or await checks.is_fit(task):
-                return task
-            self._curriculum.withdraw(task)
-            if not self._curriculum:
+            task = syllabus.draw(source, list(self._syllabuses.values()))
+            if await self._is_fit(task, source, checks):
+                return Proposal(
+                    id=uuid.uuid4().hex, task=task, shareable=source.shareable, may_guide=source.guided
+                )
+            syllabus.curricula[source].withdraw(task)
+            if not syllabus.curricula[source]:
                 raise BadInput(
-                    f"No task in {self._config.proposer.tasks} is fit to train on. A task's reference must "
+                    f"No task in {source.name} is fit to train on. A task's reference must "
                     "pass its tests, and an empty answer must fail them.\n" + "\n".join(checks.reasons)
                 )
+            await asyncio.sleep(0)
 
-    async def _follow(self, bus: Bus) -> None:
-        inbox = bus.inbox(Rewards, "proposer")
+    async def _is_fit(self, task: Task, source: Source, checks: FitnessChecks) -> bool:
+        if source.tag and self._held_out and self._held_out.recognise(task).held_out:
+            name = task.id.removeprefix(f"{source.tag}/")
+            checks.report(f"Task {name:.100} of {source.name} is left out: it resembles a held-out task.")
+            return False
+        return source.name == "builtin" or await checks.is_fit(task)
+
+    def _frontier(self) -> Frontier:
+        source, task = self._syllabuses[self._dice.choice(self._config.runs)].frontier(self._dice)
+        return Frontier(task, task.level, source.shareable)
+
+    async def _follow(self, bus: Bus, run: str) -> None:
+        inbox, syllabus = bus.inbox(Rewards, "proposer"), self._syllabuses[run]
         while True:
             if deliveries := await inbox.take(256):
                 for delivery in deliveries:
-                    self._curriculum.observe(delivery.message)
-                await self._save()  # first, so that a crash brings the rewards again instead of losing them
+                    syllabus.observe(delivery.message)
+                    if self._writer:
+                        self._writer.observe(delivery.message)
+                await syllabus.save()  # first, so that a crash brings the rewards again and loses none
                 for delivery in deliveries:
                     await inbox.finish(delivery)
 
@@ -125,7 +132,3 @@ class Proposer:
         return ValidationSet(
             proposals=tuple(Proposal(id=f"validation-{i}", task=task) for i, task in enumerate(tasks))
         )
-
-    async def _save(self) -> None:
-        async with self._saving:
-            await asyncio.to_thread(self._saved.write, self._saved.encode(self._curriculum))

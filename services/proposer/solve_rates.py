@@ -32,3 +32,23 @@ class Tally:
             all_pass *= (passes + i) / (passes + failures + i)
             all_fail *= (failures + i) / (passes + failures + i)
         return max(0.0, 1 - all_pass - all_fail), all_fail
+
+
+@dataclass(frozen=True)
+class Belief:
+    tally: Tally
+    prior: float  # the parent's rate
+
+    @property
+    def rate(self) -> float:
+        return self.tally.rate(self.prior)
+
+
+def shifted(rate: float, usual: float, seen: float) -> float:
+    """`rate`, with its odds moved as far as those of `seen` are from those of `usual`."""
+    odds = _odds(rate) * _odds(seen) / _odds(usual)
+    return odds / (1 + odds)
+
+
+def _odds(rate: float) -> float:
+    return (rate + 0.01) / (1.01 - rate)  # finite at 0 and 1

@@ -4,10 +4,10 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable
 
-from common.bus.messages import CodeTask
+from common.bus.messages import Task
 
 
-def validation_order(tasks: Iterable[CodeTask]) -> list[CodeTask]:
+def validation_order(tasks: Iterable[Task]) -> list[Task]:
     """The validation tasks, ordered so that any first few are spread evenly over the families.
 
     The order follows from the ids alone, so scores are comparable between steps, restarts and seeds.
@@ -21,5 +21,5 @@ def validation_order(tasks: Iterable[CodeTask]) -> list[CodeTask]:
     return sorted(shuffled, key=lambda task: rounds[task.id])
 
 
-def _place(task: CodeTask) -> bytes:
+def _place(task: Task) -> bytes:
     return hashlib.sha256(b"validation order " + task.id.encode(errors="replace")).digest()

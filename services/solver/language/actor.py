@@ -89,7 +89,7 @@ class CodeActor:
         examples = tuple(Example(request.prompt, each.ids) for each in group)
         rollouts = tuple(Rollout(turns=(turn,)) for turn in turns)
         guide = None
-        if self._config.guided and proposal.task.reference and proposal.origin == "local":
+        if self._config.guided and proposal.may_guide and proposal.task.reference and proposal.origin == "local":
             ids = self._format.completion(proposal.task.reference)
             guide = Example(request.prompt, ids) if len(ids) <= request.limit else None
         logps = tuple(each.logps for each in group if each.logps is not None)
