@@ -29,7 +29,3 @@ class JudgeConfig(Section):
     """An answer is unscored if the question to the judge, with the task and the code, is longer."""
     pass_mark: float = Field(0.5, gt=0, lt=1)
     """The probability from which an answer counts as passed."""
-
-    @property
-    def is_used(self) -> bool:
-        return self.mode != "execution" or self.peers

@@ -4,85 +4,146 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import structlog
 
-from common.bus.connection import connect
+from common.bus.connection import Bus, connect
 from common.bus.lifetime import first_of, run_service, unless_stopped
-from common.bus.messages import Fitness, FitnessQuery, GradeQuery, Grades, Group, Reward, Rewards
+from common.bus.messages import (
+    DraftOutcome,
+    DraftQuery,
+    Fitness,
+    FitnessQuery,
+    GradeQuery,
+    Grades,
+    Group,
+    Reward,
+    Rewards,
+)
+from common.config.evaluator import EvaluatorConfig
 from common.config.schema import Config
 from common.errors import WaggleError
 from common.machine import thread_budget
-from services.evaluator.foreign import ForeignGrader, grade_on_proposal
+from services.evaluator.drafts import check_draft
+from services.evaluator.foreign import ForeignGrader
 from services.evaluator.grader import Grader, worker_count
 from services.evaluator.rewards import unscored
+from services.evaluator.scoring import Scorer, open_scorer
 
 log = structlog.get_logger()
 
 FOREIGN_SHARE = 0.25  # of one sandbox's time, at most
 _BUSY_SECONDS = 0.05
+_MOST_SLOTS = 4  # groups of one run under way at once
 
 
 def run(config: Config, nats_url: str) -> None:
     workers = worker_count(config.evaluator, thread_budget(config.threads))
+    is_judging = config.evaluator.judge.mode != "execution"
+    slots = _MOST_SLOTS if is_judging else min(workers + 1, _MOST_SLOTS)
+    runs = dict.fromkeys((config.run, *config.other_runs))
+
+    async def work(grader: Grader, foreign: ForeignGrader, scorer: Scorer) -> None:
+        # Each waiting job holds a thread, and those that wait for a judge must not leave the others none.
+        threads = ThreadPoolExecutor(len(runs) * (slots + workers + 2) + 2, thread_name_prefix="evaluator")
+        asyncio.get_running_loop().set_default_executor(threads)
+        # Before any work is taken, so that a replica that is ready can have it meanwhile.
+        await asyncio.to_thread(scorer.start)
+        await serve(grader, foreign, nats_url, *runs, slots=slots, scorer=scorer)
 
     async def main(stop: asyncio.Event) -> None:
         # Closed inside the loop, whose own shutdown would wait for any thread that is still grading.
         with (
             Grader(config.evaluator, workers) as grader,
             contextlib.closing(ForeignGrader(config.evaluator, config.swarm.screen)) as foreign,
+            open_scorer(config, grader) as scorer,
         ):
             log.debug(grader.isolation.summary)
-            await unless_stopped(
-                stop, serve(grader, foreign, nats_url, config.run, slots=min(workers + 1, 4))
-            )
+            await unless_stopped(stop, work(grader, foreign, scorer))
 
+    if (is_judging or config.evaluator.reward) and (gap := config.solver.min_reward_gap):
+        log.info(
+            f"A group teaches only if its rewards differ by {gap:g} or more. If those of your "
+            f"{'judge' if is_judging else 'reward function'} lie closer, lower solver.min_reward_gap."
+        )
     run_service(main)
 
 
-async def serve(grader: Grader, foreign: ForeignGrader, nats_url: str, run: str, slots: int) -> None:
-    under_way = 0  # local groups
+async def serve(
+    grader: Grader,
+    foreign: ForeignGrader,
+    nats_url: str,
+    *runs: str,
+    slots: int,
+    scorer: Scorer | None = None,
+) -> None:
+    """Without a `scorer`, execution alone decides."""
+    evaluator = _Evaluator(grader, foreign, scorer or Scorer(EvaluatorConfig(), grader))
+    await first_of(*(evaluator.serve(nats_url, run, slots) for run in runs))
 
-    async def grade(group: Group) -> None:
-        nonlocal under_way
-        answers = [rollout.turns[-1].text for rollout in group.rollouts]
+
+class _Evaluator:
+    """Shared by the runs, so that the limits on peers' work and on drafts hold for all of them together."""
+
+    def __init__(self, grader: Grader, foreign: ForeignGrader, scorer: Scorer) -> None:
+        self._grader, self._foreign, self._scorer = grader, foreign, scorer
+        self._under_way = 0  # local groups
+        self._foreign_turn, self._draft_turn = asyncio.Lock(), asyncio.Lock()
+
+    async def serve(self, nats_url: str, run: str, slots: int) -> None:
+        async with connect(nats_url, run) as bus:
+            await first_of(
+                bus.work(Group, "evaluators", partial(self._grade, bus), slots, partial(_give_up, bus)),
+                bus.inbox(Group, "evaluators", foreign=True).work(partial(self._grade_foreign, bus)),
+                bus.answer(FitnessQuery, self._fitness, 2),  # so that our own do not wait behind a peer's
+                bus.answer(GradeQuery, self._score, self._grader.workers),
+                bus.answer(DraftQuery, self._draft),
+            )
+
+    async def _grade(self, bus: Bus, group: Group) -> None:
         local = group.origin == group.proposal.origin == "local"
-        job = grader.grade if local else partial(grade_on_proposal, grader)
-        under_way += 1
+        job = self._scorer.grade if local else self._scorer.grade_on_proposal
+        self._under_way += 1
         try:
-            rewards = await asyncio.to_thread(job, group.proposal.task, answers)
+            rewards = await asyncio.to_thread(job, group.proposal.task, _answers(group))
         finally:
-            under_way -= 1
+            self._under_way -= 1
         await bus.publish(_rewards(group, rewards))
 
-    async def give_up(group: Group, reason: str) -> None:
-        await bus.publish(_rewards(group, [unscored(group.proposal.task, reason)] * len(group.rollouts)))
+    async def _grade_foreign(self, bus: Bus, group: Group) -> None:
+        def grade() -> list[Reward]:
+            return self._scorer.review(group.proposal.task, _answers(group), self._foreign.grade(group))
 
-    async def grade_foreign(group: Group) -> None:
-        while under_way:
-            await asyncio.sleep(_BUSY_SECONDS)
-        started = time.monotonic()
-        try:
-            rewards = await asyncio.to_thread(foreign.grade, group)
-        except WaggleError as error:  # no sandbox could start, which is no reason to stop grading our own
-            rewards = [unscored(group.proposal.task, str(error))] * len(group.rollouts)
-        await bus.publish_foreign(_rewards(group, rewards))
-        await asyncio.sleep((time.monotonic() - started) * (1 / FOREIGN_SHARE - 1))
+        async with self._foreign_turn:
+            while self._under_way:
+                await asyncio.sleep(_BUSY_SECONDS)
+            started = time.monotonic()
+            try:
+                rewards = await asyncio.to_thread(grade)
+            except WaggleError as error:  # no sandbox could start, which is no reason to stop grading our own
+                rewards = [unscored(group.proposal.task, str(error))] * len(group.rollouts)
+            await bus.publish_foreign(_rewards(group, rewards))
+            await asyncio.sleep((time.monotonic() - started) * (1 / FOREIGN_SHARE - 1))
 
-    async def judge(query: FitnessQuery) -> Fitness:
-        return await asyncio.to_thread(grader.fitness, query.task, local=query.origin == "local")
+    async def _fitness(self, query: FitnessQuery) -> Fitness:
+        return await asyncio.to_thread(self._scorer.fitness, query.task, local=query.origin == "local")
 
-    async def score(query: GradeQuery) -> Grades:
-        return Grades(rewards=tuple(await asyncio.to_thread(grader.grade, query.task, query.answers)))
+    async def _score(self, query: GradeQuery) -> Grades:
+        return Grades(rewards=tuple(await asyncio.to_thread(self._scorer.grade, query.task, query.answers)))
 
-    async with connect(nats_url, run) as bus:
-        await first_of(
-            bus.work(Group, "evaluators", grade, slots, give_up),
-            bus.inbox(Group, "evaluators", foreign=True).work(grade_foreign),
-            bus.answer(FitnessQuery, judge, 2),  # so that our own tasks do not wait behind a peer's
-            bus.answer(GradeQuery, score, grader.workers),
-        )
+    async def _draft(self, query: DraftQuery) -> DraftOutcome:
+        async with self._draft_turn:
+            return await asyncio.to_thread(check_draft, self._grader, query)
+
+
+async def _give_up(bus: Bus, group: Group, reason: str) -> None:
+    await bus.publish(_rewards(group, [unscored(group.proposal.task, reason)] * len(group.rollouts)))
+
+
+def _answers(group: Group) -> list[str]:
+    return [rollout.turns[-1].text for rollout in group.rollouts]
 
 
 def _rewards(group: Group, rewards: Sequence[Reward]) -> Rewards:

@@ -5,51 +5,66 @@ import os
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from difflib import get_close_matches
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from common.config.options import Overrides, Threads
+from common.config.options import Overrides, Sources, Threads
 from common.errors import BadInput, WaggleError
 
 if TYPE_CHECKING:
-    from common.bus.messages import CodeTask, Reward
-    from services.evaluator.grader import Grader
+    from concurrent.futures import Executor
 
-_AHEAD = 512  # answers under way, so that one slow answer does not leave the other workers idle
+    from common.bus.messages import Reward, Task
+    from services.evaluator.scoring import Scorer
+
+_AHEAD = 512  # batches under way, so that one slow answer does not leave the other workers idle
+_BATCH = 16
 
 
 class Answer(NamedTuple):
     task_id: int | float | str  # as the file spells it
-    task: "CodeTask"
+    task: "Task"
     completion: str
 
 
 def grade(
     tasks: Annotated[str, typer.Option(metavar="TASKS", help="A task file, a Hub data set, or builtin.")],
     answers: Annotated[Path, typer.Option(metavar="FILE", help="JSON lines with task_id and completion.")],
+    sources: Sources = None,
     threads: Threads = None,
     overrides: Overrides = None,
     _json: Annotated[bool, typer.Option("--json", hidden=True)] = False,  # the output is JSON anyway
 ) -> None:
     """Grade a file of answers, and print a JSON line for each, in order. Needs no broker or model."""
+    from concurrent.futures import ThreadPoolExecutor
+
     import structlog
 
     from common.config.layers import load_config
     from common.logs import configure
     from common.machine import thread_budget
     from services.evaluator.grader import Grader, patient, worker_count
+    from services.evaluator.scoring import open_scorer
     from services.proposer.sources import load_tasks
 
     configure("grade")
-    config = load_config(overrides=overrides, threads=threads)
+    config = load_config(sources or (), overrides=overrides, threads=threads)
     rows = read_answers(answers, {task.id: task for task in load_tasks(tasks)}, tasks)
     verdicts: Counter[str] = Counter()
     workers = worker_count(config.evaluator, thread_budget(config.threads))
-    with Grader(patient(config.evaluator), workers) as grader:
-        for answer, reward in zip(rows, _rewards(grader, rows), strict=True):
+    judge = config.evaluator.judge
+    pool = ThreadPoolExecutor(workers + (judge.concurrency if judge.url else 1))
+    with ExitStack() as stack:
+        grader = stack.enter_context(Grader(patient(config.evaluator), workers))
+        scorer = stack.enter_context(open_scorer(config, grader))
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        scorer.start(for_peers=False)
+        for answer, reward in zip(rows, _rewards(scorer, pool, rows), strict=True):
             verdicts[reward.verdict] += 1
             line = {"task_id": answer.task_id, "reward": reward.value, **reward.model_dump(exclude={"value"})}
             try:
@@ -66,17 +81,21 @@ def grade(
         )
 
 
-def _rewards(grader: "Grader", answers: Sequence[Answer]) -> Iterator["Reward"]:
+def _rewards(scorer: "Scorer", pool: "Executor", answers: Sequence[Answer]) -> Iterator["Reward"]:
+    """Neighbours that answer one task go together, so that a local judge reads the task once."""
     pending: deque = deque()
-    for answer in answers:
-        pending.append(grader.submit(answer.task, answer.completion))
-        while pending and (len(pending) > _AHEAD or pending[0].done()):
-            yield pending.popleft().result()
+    for _, neighbours in groupby(answers, key=lambda answer: answer.task.id):
+        while batch := list(islice(neighbours, _BATCH)):
+            # As in training, whatever its split: a held-out task would be left to its tests alone.
+            task = batch[0].task.model_copy(update={"split": "train"})
+            pending.append(pool.submit(scorer.grade, task, [answer.completion for answer in batch]))
+            while pending and (len(pending) > _AHEAD or pending[0].done()):
+                yield from pending.popleft().result()
     while pending:
-        yield pending.popleft().result()
+        yield from pending.popleft().result()
 
 
-def read_answers(path: Path, tasks: Mapping[str, "CodeTask"], source: str) -> list[Answer]:
+def read_answers(path: Path, tasks: Mapping[str, "Task"], source: str) -> list[Answer]:
     """Every line is checked before any is graded, so that a bad one costs no waiting."""
     from common.text.json_values import read_json_lines
 
