@@ -17,7 +17,7 @@ class WriterConfig(Section):
     """A Hub id or a folder, by default SmolLM2-360M-Instruct. With `url`, the server's name for its model."""
     url: Address | None = None
     """An OpenAI-compatible server, such as `http://127.0.0.1:11434`. Without one, the model runs here."""
-    key_variable: str = Field("WRITER_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]{0,63}$")
+    key_variable: str = Field("WRITER_API_KEY", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     """The name of the environment variable that holds the server's key, if it needs one."""
     seconds: float = Field(120, gt=0, le=3600)
     """How long to wait for the server's reply."""

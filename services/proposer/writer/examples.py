@@ -62,13 +62,13 @@ LEVELS = {
 }
 SUBJECTS = (
     "a bank balance", "a list of ages", "a list of temperatures", "exam marks", "a shopping basket",
-    "the digits of a number", "a file name", "an email address", "a phone number", "a password",
+    "the digits of a number", "a list of words", "a list of weights", "a speed limit", "a bus ticket",
     "a list of names", "the letters of a word", "a sentence", "hours and minutes", "the sides of a shape",
     "a dictionary of scores", "a dictionary of stock counts", "two lists of numbers", "two words",
     "a list of pairs", "a grid of numbers", "dice rolls", "a parking fee", "wages and overtime",
     "a discount", "a queue of people", "steps walked each day", "a list of distances", "votes",
     "a line of comma-separated values", "seat numbers", "a football score", "a list of heights",
-    "a postcode", "coins and change", "a recipe's amounts", "page numbers", "a list of booleans",
+    "a library fine", "coins and change", "a recipe's amounts", "page numbers", "a list of booleans",
     "points on a line", "a binary string",
 )  # fmt: skip
 CHANGES = (

@@ -1,4 +1,4 @@
-"""A model in this process, which writes drafts and may learn. The only part of the writer that needs torch."""
+"""A model in this process, which writes drafts and may learn. No other part of the writer needs torch."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

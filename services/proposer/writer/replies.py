@@ -1,4 +1,4 @@
-"""From a model's reply to a draft. Models add preambles, headings, blocks and asserts, and all that is read."""
+"""From a model's reply to a draft. It reads past the preambles, headings and asserts that models add."""
 
 import ast
 import re
@@ -12,6 +12,7 @@ MAX_REPLY_CHARACTERS = 4 * MAX_CHARACTERS
 MOST_CALLS = 32
 _MAX_CALL_CHARACTERS = 200
 _MOST_LINES = 120  # of one block of code
+_FORGOTTEN_IMPORTS = ("collections", "functools", "heapq", "itertools", "math", "re", "string")
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~)[^`\n]*$|```(?:python3?|py)[ \t]*$", re.MULTILINE | re.IGNORECASE)
 _CODE = re.compile(r"^[ \t]*(?:def \w+\(|import \w|from [\w.]+ import )", re.MULTILINE)
@@ -127,7 +128,9 @@ def _reference(body: list[ast.stmt], function: ast.FunctionDef) -> str:
         kept += [other for other in body if other not in kept and _bound(other) & needed]
     if ast.get_docstring(function):  # a solver that is guided by it should not learn to repeat the statement
         del function.body[0]
-    return "\n".join(ast.unparse(node) for node in body if node in kept)
+    unbound = {name for node in kept for name in _read(node)}.difference(*map(_bound, kept))
+    imports = [f"import {module}" for module in _FORGOTTEN_IMPORTS if module in unbound]
+    return "\n".join([*imports, *(ast.unparse(node) for node in body if node in kept)])
 
 
 def _read(node: ast.stmt) -> set[str]:

@@ -23,6 +23,7 @@ from common.bus.messages import (
 )
 from services.proposer.writer import examples
 from services.proposer.writer.authors import Reply
+from services.proposer.writer.inputs import topped_up
 from services.proposer.writer.novelty import HELD_OUT, OUR_OWN, Novelty
 from services.proposer.writer.replies import Malformed, read_reply
 from services.proposer.writer.shelf import MOST_TASKS
@@ -70,7 +71,7 @@ class Vetting:
             id=f"{FAMILY}/{uuid.uuid4().hex[:12]}",
             prompt=draft.statement,
             reference=draft.reference,
-            calls=draft.calls,
+            calls=topped_up(draft.calls, keep_order="sorted" in draft.statement.lower()),
         )
         try:
             outcome = await _ask(bus, query, DraftOutcome)
