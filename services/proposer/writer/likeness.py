@@ -26,7 +26,7 @@ class Behaviour:
 
 def wording(prompt: str) -> bytes:
     """The same for statements that differ in case, spacing, quotes or the function's name."""
-    return _digest(" ".join(re.findall(r"\w+|[^\w\s`.,]", re.sub(r"\w+\(", "(", prompt).casefold())))
+    return _digest(" ".join(re.findall(r"\w+|[^\w\s`.,]", re.sub(r"\b\w+\(", "(", prompt).casefold())))
 
 
 def form(reference: str | None) -> bytes | None:

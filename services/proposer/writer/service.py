@@ -15,7 +15,7 @@ import structlog
 
 from common.bus.connection import Bus
 from common.bus.messages import CodeTask, Recognition, Rewards, Task
-from common.config.writer import WriterConfig
+from common.config.schema import Config
 from common.errors import BadInput, WaggleError
 from services.proposer.writer.authors import LocalAuthor, RemoteAuthor
 from services.proposer.writer.feedback import MALFORMED, Mark, Round
@@ -37,18 +37,19 @@ _LEAST_REST_SECONDS, _MOST_REST_SECONDS = 0.5, 60
 class Writer:
     def __init__(
         self,
-        config: WriterConfig,
+        config: Config,
         folder: Path,
         frontier: Callable[[], Frontier],
         is_known: Callable[[CodeTask], Recognition],
         tasks: Sequence[Task] = (),
     ) -> None:
         """`tasks` are those of every source and split. Without them a reworded one goes unnoticed."""
-        self._config, self._folder, self._frontier, self._tasks = config, folder / "writer", frontier, tasks
-        self._remote = RemoteAuthor(config) if config.url else None
+        own = self._config = config.proposer.writer
+        self._folder, self._frontier, self._tasks = folder / "writer", frontier, tasks
+        self._remote = RemoteAuthor(own) if own.url else None
         self._shelf = Shelf(self._folder)
         self._vetting = Vetting(is_known)
-        self._round = Round(config.groups_per_update if config.learn else 0, config.feedback_seconds)
+        self._round = Round(own.groups_per_update if own.learn else 0, own.feedback_seconds)
         self._ready: deque[tuple[CodeTask, bool]] = deque()
         self._dice = random.Random()  # not the run's seed, or a restart would ask for the same tasks again
         self._trouble, self._reported_at = "", -float("inf")
