@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from common.bus.messages import CodeTask, Group, Reward
+from common.bus.messages import Group, Question, Reward, Task
 from common.config.evaluator import EvaluatorConfig
 from services.evaluator.grader import Grader
 from services.evaluator.needless import lesser_programs
@@ -31,19 +31,21 @@ class ForeignGrader:
         )
 
 
-def grade_on_proposal(grader: Grader, task: CodeTask, answers: Sequence[str]) -> list[Reward]:
+def grade_on_proposal(grader: Grader, task: Task, answers: Sequence[str]) -> list[Reward]:
     """Our answers to a peer's tests. A step waits for these, so they get one sandbox and little time."""
     return _each_once(_within(PROPOSAL_SECONDS + SECONDS_PER_ANSWER * len(answers), grader, task), answers)
 
 
-def _screened(answer: str, task: CodeTask, run: Callable[[str], Reward]) -> Reward:
+def _screened(answer: str, task: Task, run: Callable[[str], Reward]) -> Reward:
     # Bare code that parses is run whole. In a fence, a part of it could pass for the answer.
     code = answer.removeprefix("```python\n").removesuffix("```")
-    reward = run(code)
+    reward = run(answer if isinstance(task, Question) else code)
     if not reward.value:
         return reward
     if reward.verdict != "passed":  # no part of it is known to be needed, so it must not be learned
         return reward.model_copy(update={"value": 0.0})
+    if isinstance(task, Question):
+        return reward
     if (programs := lesser_programs(code)) is None:
         return unscored(task, "It is not one program that is small enough to check for needless code.")
     for lesser in map(run, programs):
@@ -56,7 +58,7 @@ def _screened(answer: str, task: CodeTask, run: Callable[[str], Reward]) -> Rewa
     return reward
 
 
-def _within(seconds: float, grader: Grader, task: CodeTask) -> Callable[[str], Reward]:
+def _within(seconds: float, grader: Grader, task: Task) -> Callable[[str], Reward]:
     deadline = time.monotonic() + seconds
 
     def run(answer: str) -> Reward:

@@ -36,6 +36,7 @@ log = structlog.get_logger()
 
 FOREIGN_SHARE = 0.25  # of one sandbox's time, at most
 _BUSY_SECONDS = 0.05
+_WIDE_GAP = 0.5  # suits rewards that are 0 or 1
 _MOST_SLOTS = 4  # groups of one run under way at once
 
 
@@ -43,15 +44,16 @@ def run(config: Config, nats_url: str) -> None:
     workers = worker_count(config.evaluator, thread_budget(config.threads))
     is_judging = config.evaluator.judge.mode != "execution"
     slots = _MOST_SLOTS if is_judging else min(workers + 1, _MOST_SLOTS)
-    runs = dict.fromkeys((config.run, *config.other_runs))
 
     async def work(grader: Grader, foreign: ForeignGrader, scorer: Scorer) -> None:
         # Each waiting job holds a thread, and those that wait for a judge must not leave the others none.
-        threads = ThreadPoolExecutor(len(runs) * (slots + workers + 2) + 2, thread_name_prefix="evaluator")
+        threads = ThreadPoolExecutor(
+            len(config.runs) * (slots + workers + 2) + 2, thread_name_prefix="evaluator"
+        )
         asyncio.get_running_loop().set_default_executor(threads)
         # Before any work is taken, so that a replica that is ready can have it meanwhile.
         await asyncio.to_thread(scorer.start)
-        await serve(grader, foreign, nats_url, *runs, slots=slots, scorer=scorer)
+        await serve(grader, foreign, nats_url, *config.runs, slots=slots, scorer=scorer)
 
     async def main(stop: asyncio.Event) -> None:
         # Closed inside the loop, whose own shutdown would wait for any thread that is still grading.
@@ -63,7 +65,7 @@ def run(config: Config, nats_url: str) -> None:
             log.debug(grader.isolation.summary)
             await unless_stopped(stop, work(grader, foreign, scorer))
 
-    if (is_judging or config.evaluator.reward) and (gap := config.solver.min_reward_gap):
+    if (is_judging or config.evaluator.reward) and (gap := config.solver.min_reward_gap) >= _WIDE_GAP:
         log.info(
             f"A group teaches only if its rewards differ by {gap:g} or more. If those of your "
             f"{'judge' if is_judging else 'reward function'} lie closer, lower solver.min_reward_gap."

@@ -1,0 +1,1 @@
+"""How often the frozen judge agrees with execution."""
