@@ -8,7 +8,7 @@ import pytest
 
 from common.bus.connection import connect
 from common.bus.lifetime import first_of
-from common.bus.messages import CodeTask, Group, Proposal, Rewards, Rollout, StdioTest, Turn
+from common.bus.messages import CodeTask, Group, Proposal, Question, Rewards, Rollout, StdioTest, Turn
 from common.config.evaluator import EvaluatorConfig
 from services.evaluator import foreign as foreign_module
 from services.evaluator import grader as grader_module
@@ -88,6 +88,13 @@ def test_a_peers_slow_tests_are_not_run_on_all_our_answers(grader, monkeypatch):
 def test_a_peers_partly_right_answer_earns_nothing(foreign, grader, add_task):
     assert grader.grade(add_task, [PARTLY])[0].value > 0
     assert foreign.grade(group(add_task, PARTLY))[0].value == 0
+
+
+def test_a_peers_answer_to_a_question_is_not_taken_for_a_program(foreign):
+    proposal = Proposal(id="p", task=Question(id="q", prompt="Where?", reference="New York"))
+    rollouts = tuple(Rollout(turns=(Turn(text=f"<answer>{city}</answer>"),)) for city in ("New York", "Rome"))
+    rewards = foreign.grade(Group(id="g", epoch=0, proposal=proposal, rollouts=rollouts, origin="ann"))
+    assert [reward.value for reward in rewards] == [1, 0]
 
 
 def test_without_screening_a_peers_answer_earns_what_ours_would(grader, add_task):

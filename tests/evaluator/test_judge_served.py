@@ -259,3 +259,17 @@ def test_waggle_grade_judges_tasks_of_any_split(server, tmp_path):
     result = subprocess.run([*command, "--threads", "1"], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert [json.loads(line)["reward"] for line in result.stdout.splitlines()] == pytest.approx([0.2, 0.9])
+
+
+def test_an_evaluator_that_is_waiting_for_its_judge_stops_when_asked(broker, server, tmp_path):
+    asked = threading.Event()
+    server.respond = lambda body: asked.set() or (server.released.wait() and believing(1))
+    command = [WAGGLE, "evaluator", "run", "--nats", broker.url, "--threads", "1"]
+    command += [
+        f"--set=evaluator.judge.{each}" for each in ("mode=judge", f"url={server.url}", "seconds=3600")
+    ]
+    with subprocess.Popen(command, cwd=tmp_path) as evaluator:
+        while not asked.wait(0.05):
+            assert evaluator.poll() is None
+        evaluator.terminate()
+    assert evaluator.returncode == 0
