@@ -77,11 +77,21 @@ install() {
 }
 
 echo "Installing Waggle${extra:+ and its $extra extra} into $PWD/.venv. This takes a few minutes, once."
-rm -f .venv/waggle-pins*
+# Another extra's stamp stays if it is for these pins, or two extras would undo each other's at every start.
+for old in .venv/waggle-pins*; do
+    holds "${old#.venv/}" "$wanted" || rm -f "$old"
+done
 # torch goes first and alone, so that pip takes a build that this machine is set up to prefer.
 install "$(grep '^torch==' constraints.txt)"
 echo "Installing the other packages."
+case $extra in dev | reasoning-gym)
+    command -v "${CC:-cc}" >/dev/null || command -v gcc >/dev/null ||
+        echo "Reasoning Gym needs a C compiler, and there seems to be none. On Debian and Ubuntu: sudo apt install gcc python3-dev"
+    ;;
+esac
 install --quiet --editable ".${extra:+[$extra]}"
 echo "$wanted" | tee .venv/waggle-pins >".venv/$stamp"
-[ "$extra" != dev ] || cp .venv/waggle-pins .venv/waggle-pins-swarm # dev includes it
+[ "$extra" != dev ] || for included in swarm reasoning-gym; do
+    cp .venv/waggle-pins ".venv/waggle-pins-$included"
+done
 echo "Installed."

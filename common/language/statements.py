@@ -1,14 +1,17 @@
 """A task in the words that a model reads. It needs no torch."""
 
-from common.bus.messages import CodeTask, StdioTest
+from common.bus.messages import Question, StdioTest, Task
+from common.language import answers
 
 # The reply is opened for the model, so that its first token is code and the closing fence ends it.
 OPENING = "```python\n"
 
 
-def statement(task: CodeTask) -> str:
+def statement(task: Task) -> str:
     """The task's text and its visible tests. Hidden tests and the reference never reach the prompt."""
     text = task.prompt.strip()
+    if isinstance(task, Question):
+        return f"{text}\nGive only the answer, between {answers.OPENING} and {answers.CLOSING}."
     if stub := task.stub.strip():
         lead = "" if text == stub else f"{text}\n"
         text = f"{lead}Complete this Python code:\n{OPENING}{stub}\n```"

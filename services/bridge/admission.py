@@ -3,11 +3,11 @@
 import hashlib
 import uuid
 
-from common.bus.messages import CodeTask, Group, Proposal, Recognition, Rollout, Turn
+from common.bus.messages import CodeTask, Group, Proposal, Question, Recognition, Rollout, Task, Turn
 from common.config.swarm import SwarmConfig
 from services.bridge.item_limits import first_tests
 from services.bridge.items import SharedGroup, SharedProposal, task_size
-from services.bridge.screening import Suspect, screen_answer
+from services.bridge.screening import Suspect, screen_answer, screen_reply
 
 MAX_OWN_TASK_CHARACTERS = 2**18
 
@@ -27,11 +27,20 @@ def admit_group(
     shared: SharedGroup, peer: str, established: bool, recognition: Recognition, config: SwarmConfig
 ) -> tuple[Group | None, bool]:
     """The group, unless too little of it is left to compare, and whether any answer was suspect."""
-    task = _task(shared.task, recognition)
+    task: Task
+    if isinstance(shared.task, CodeTask):
+        task = _task(shared.task, recognition)
+    elif isinstance(recognition.task, Question):
+        task = recognition.task
+    else:  # only its sender could say what a right answer is
+        return None, False
     answers, suspect = [], False
     for text in shared.answers:
         try:
-            answer = screen_answer(text, task, config.imports) if config.screen else text
+            if isinstance(task, Question):
+                answer = screen_reply(text, task)
+            else:
+                answer = screen_answer(text, task, config.imports) if config.screen else text
         except Suspect:
             answer, suspect = None, True
         if answer is not None:
@@ -51,7 +60,7 @@ def admit_group(
 
 def _task(theirs: CodeTask, recognition: Recognition) -> CodeTask:
     """Our own copy if we have one, with as many of its tests as the bus carries for a peer."""
-    if recognition.task is None:
+    if not isinstance(recognition.task, CodeTask):
         return _unverified(theirs)
     is_small = task_size(recognition.task) <= MAX_OWN_TASK_CHARACTERS
     return recognition.task if is_small else first_tests(recognition.task, MAX_OWN_TASK_CHARACTERS)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from common.bus.messages import CodeTask, StdioTest
+from common.bus.messages import CodeTask, Question, StdioTest, Task
 from services.bridge.identity import is_peer_id
 from services.bridge.items import (
     MAX_ANSWER_CHARACTERS,
@@ -45,7 +45,7 @@ def cut_down(item: Item) -> Item | None:
         case SharedGroup():
             item = fewer_answers(replace(item, task=_cut_task(item.task)), MAX_ANSWERS)
         case SharedProposal():
-            item = replace(item, task=_cut_task(item.task))
+            item = replace(item, task=_cut_code_task(item.task))
         case Feedback():
             item = replace(item, rewards=item.rewards[:MAX_ANSWERS])
     return None if isinstance(checked(item), Fault) else item
@@ -77,7 +77,18 @@ def first_tests(task: CodeTask, characters: int = MAX_TASK_CHARACTERS) -> CodeTa
     return task.model_copy(update={"tests": task.tests[:count]})
 
 
-def _cut_task(task: CodeTask) -> CodeTask:
+def without_solution(task: Task) -> Task:
+    secrets = {"scorer": "", "data": ""} if isinstance(task, Question) else {}
+    return task.model_copy(update={"reference": None, **secrets})
+
+
+def _cut_task(task: Task) -> Task:
+    if isinstance(task, Question):
+        return without_solution(task).model_copy(update={"split": "train"})
+    return _cut_code_task(task)
+
+
+def _cut_code_task(task: CodeTask) -> CodeTask:
     cut = first_tests(task)
     # Showing fewer tests would change what the solver was asked, and with none hidden, copying them passes.
     tests = cut.tests if len(cut.tests) > task.shown else task.tests
@@ -109,17 +120,19 @@ def _breaches(item: Item) -> Iterator[str]:
         yield f"an answer is not text of at most {MAX_ANSWER_CHARACTERS} characters"
 
 
-def _task_breaches(task: CodeTask) -> Iterator[str]:
-    if not 1 <= len(task.tests) <= MAX_TESTS:
+def _task_breaches(task: Task) -> Iterator[str]:
+    if isinstance(task, CodeTask) and not 1 <= len(task.tests) <= MAX_TESTS:
         yield f"a task does not hold 1 to {MAX_TESTS} tests"
     if task_size(task) > MAX_TASK_CHARACTERS:
         yield f"a task is longer than {MAX_TASK_CHARACTERS} characters"
-    if not 0 <= task.shown <= len(task.tests):
+    if isinstance(task, CodeTask) and not 0 <= task.shown <= len(task.tests):
         yield "a task shows tests that it does not have"
     if task.level is not None and not 0 <= task.level <= MAX_LEVEL:
         yield f"a task's level is not from 0 to {MAX_LEVEL}"
     if not is_text(task.id, MAX_NAME_CHARACTERS) or not is_text(task.family, MAX_NAME_CHARACTERS):
         yield f"a task's id or family is not text of at most {MAX_NAME_CHARACTERS} characters"
-    texts = (task.prompt, task.setup, task.stub, *(text for test in task.tests for text in _test_texts(test)))
+    texts = [task.prompt]
+    if isinstance(task, CodeTask):
+        texts += [task.setup, task.stub, *(text for test in task.tests for text in _test_texts(test))]
     if not all(is_text(text, MAX_TASK_CHARACTERS) for text in texts):
         yield "a task's text is not Unicode"

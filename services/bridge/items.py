@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn, Protocol
 
-from common.bus.messages import CodeTask, StdioTest
+from common.bus.messages import CodeTask, Question, StdioTest, Task
 
 MAX_ANSWERS = 16  # in a group
 MAX_ANSWER_CHARACTERS = 4000
@@ -15,14 +15,14 @@ MAX_ITEMS = 64  # in a record
 
 @dataclass(frozen=True)
 class SharedGroup:
-    task: CodeTask  # never with its reference
+    task: Task  # never with its reference, scorer or data
     answers: tuple[str, ...]
     rewards: tuple[float, ...] = ()  # ours, when it goes out; a peer's are not even read
 
 
 @dataclass(frozen=True)
 class SharedProposal:
-    task: CodeTask
+    task: CodeTask  # a question is of no use to a peer that does not have it already
     ticket: str  # what its proposer wants back with feedback, to know which proposal is meant
 
 
@@ -65,6 +65,8 @@ class Mirror(Protocol):
         """Write and read for ever. Each item of another node is received once, and none of our own."""
 
 
-def task_size(task: CodeTask) -> int:
+def task_size(task: Task) -> int:
+    if isinstance(task, Question):
+        return sum(map(len, (task.id, task.prompt, task.family)))
     tests = (test.input + test.output if isinstance(test, StdioTest) else test for test in task.tests)
     return sum(map(len, (task.id, task.prompt, task.setup, task.stub, task.family, *tests)))

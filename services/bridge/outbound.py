@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from common.bus.messages import CodeTask, Group, Proposal, Rewards
 from common.recent import Recent
+from services.bridge.item_limits import without_solution
 from services.bridge.items import Item, SharedGroup, SharedProposal
 from services.bridge.turnstile import Allowance
 
@@ -17,9 +18,9 @@ class Outbound:
         self.proposed: Recent[str, CodeTask] = Recent(256)  # ours, by ticket
 
     def on_proposal(self, proposal: Proposal) -> None:
-        if _may_leave(proposal) and self._allowance.is_left():
+        if isinstance(proposal.task, CodeTask) and _may_leave(proposal) and self._allowance.is_left():
             self._allowance.spend()
-            task = _public(proposal.task)
+            task = proposal.task.model_copy(update={"reference": None})
             self.proposed[task.id] = task
             self._send(SharedProposal(task, ticket=task.id))
 
@@ -32,12 +33,8 @@ class Outbound:
         if scored and group.origin == "local" and _may_leave(group.proposal):
             answers, values = zip(*scored, strict=True)
             if 0 < max(values) - min(values) >= self._min_gap:
-                self._send(SharedGroup(_public(group.proposal.task), answers, values))
+                self._send(SharedGroup(without_solution(group.proposal.task), answers, values))
 
 
 def _may_leave(proposal: Proposal) -> bool:
     return proposal.shareable and proposal.origin == "local" and proposal.task.split == "train"
-
-
-def _public(task: CodeTask) -> CodeTask:
-    return task.model_copy(update={"reference": None})

@@ -4,13 +4,13 @@ Each item is packed by itself inside the signed body, so one that cannot be read
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
 
-from common.bus.messages import CodeTask
+from common.bus.messages import CodeTask, Question, Task
 from services.bridge.identity import Identity, is_signed_by, peer_id_of
 from services.bridge.item_limits import checked, cut_down, fewer_answers
 from services.bridge.items import MAX_ITEMS, MAX_TESTS, Fault, Feedback, Item, SharedGroup, SharedProposal
@@ -27,6 +27,7 @@ NO_SERIAL = -1  # of an entry so broken that it has none
 _ENTRY_BYTES = 13  # a list of two, a serial number, and the length of the item
 _MAX_KEY_BYTES = 600
 _TASK_FIELDS = ("id", "prompt", "tests", "shown", "setup", "stub", "family", "level")
+_QUESTION_FIELDS = ("id", "prompt", "family", "level")  # a scorer's name and data are neither sent nor read
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,10 @@ def _read_entry(entry: object) -> tuple[int, Item | Fault] | None:
 def _read_item(fields: object) -> Item | Fault | None:
     """None for a kind of item or of task that a later Waggle may have added."""
     match fields:
+        case {"kind": "group", "task": {"kind": "question"} as task, "answers": list(answers)}:
+            return checked(SharedGroup(_read_question(task), tuple(answers)))
+        case {"kind": "group", "task": {"kind": "question"}}:
+            pass
         case {"kind": "group" | "proposal", "task": {"kind": str(kind)}} if kind != "code":
             return None
         case {"kind": "group", "task": dict(task), "answers": list(answers)}:
@@ -171,6 +176,15 @@ def _read_item(fields: object) -> Item | Fault | None:
         case {"kind": str(kind)} if kind not in ("group", "proposal", "feedback"):
             return None
     return Fault("an item lacks a field, or has one of the wrong type")
+
+
+def _read_question(task: Mapping[Any, Any]) -> Task:
+    try:
+        return Question.model_validate(
+            {name: task[name] for name in _QUESTION_FIELDS if name in task}, strict=True
+        )
+    except ValidationError:
+        raise Unreadable("its question lacks a field, or has one of the wrong type") from None
 
 
 def _read_task(task: dict[Any, Any]) -> CodeTask:

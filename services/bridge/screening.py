@@ -1,4 +1,4 @@
-"""Cuts a peer's answer down to its code, and refuses code that we would not want our model to learn.
+"""Cuts a peer's answer down to its code or bare answer, and refuses what our model should not learn.
 
 This guards what is learned, not what is run: the sandbox does that. It comes before grading, so that the text
 that earns a reward is the text that is trained on.
@@ -12,7 +12,8 @@ import tokenize
 import warnings
 from collections.abc import Collection, Iterator
 
-from common.bus.messages import CodeTask, StdioTest
+from common.bus.messages import CodeTask, Question, StdioTest
+from common.language.answers import answer_of, as_reply
 from services.bridge.items import MAX_ANSWER_CHARACTERS
 
 _BLOCK = re.compile(r"```(?:python3?|py)?[ \t]*\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE | re.I)
@@ -22,6 +23,7 @@ _BARRED_NAMES = {"eval", "exec", "compile", "open", "getattr", "setattr", "globa
 _BARRED_ATTRIBUTES = _BARRED_NAMES - {"compile"} | {"modules", "attrgetter", "methodcaller", "bltns"}
 _MODULES = sys.stdlib_module_names - {"abc", "time"}  # which listed modules hold as their own attributes
 _PLAIN_DUNDERS = {"__init__", "__name__"}
+_SPARE_CHARACTERS = 32
 
 
 class Suspect(Exception):
@@ -47,6 +49,17 @@ def screen_answer(text: str, task: CodeTask, imports: Collection[str]) -> str | 
     for node in ast.walk(tree):
         _check(node, imports)
     return f"```python\n{code}\n```"
+
+
+def screen_reply(text: str, question: Question) -> str | None:
+    """The bare answer in its tags, or None if there is none, or far more than a right one needs."""
+    answer = answer_of(text)
+    longest = 2 * len(question.reference) + _SPARE_CHARACTERS if question.reference else MAX_ANSWER_CHARACTERS
+    if not 0 < len(answer) <= longest or answer_of(as_reply(answer)) != answer:
+        return None
+    # A model's slips, and some puzzles, hold odd characters, so they are no sign of ill will.
+    odd = set(answer) - {"\n", "\t", *question.prompt}
+    return as_reply(answer) if "".join(odd).isprintable() else None
 
 
 def _parse(code: str) -> ast.Module:

@@ -13,7 +13,16 @@ import structlog
 from common.bus.codec import BadMessage
 from common.bus.connection import Bus
 from common.bus.lifetime import first_of
-from common.bus.messages import Group, Proposal, Recognition, RecognitionQuery, Review, Reward, Rewards
+from common.bus.messages import (
+    Group,
+    Proposal,
+    Question,
+    Recognition,
+    RecognitionQuery,
+    Review,
+    Reward,
+    Rewards,
+)
 from common.bus.pairing import Pairing
 from common.config.swarm import SwarmConfig
 from common.errors import WaggleError
@@ -126,6 +135,8 @@ class Trade:
             recognition = await bus.ask(RecognitionQuery(task=item.task), Recognition)
             if recognition.held_out:
                 return "held_out"
+            if isinstance(item.task, Question) and recognition.task is None:
+                return "unknown_questions"
             if isinstance(item, SharedGroup):
                 message = self._group(sender, item, recognition)
             elif recognition.proposed:

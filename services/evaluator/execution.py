@@ -60,14 +60,12 @@ def _call_module(
             checks = Process("tests", tests_job.fileno(), report=report.fileno(), channel=tests_end.fileno())
             launcher.start([module, checks], limits.cpu_seconds, limits.memory_mb)
         ending = launcher.wait(limits.cpu_seconds)
-        findings = _read(report)
+        findings = read_findings(report)
     by_test = [finding for finding in findings if not finding.final]
     for number, finding in zip(sources, by_test, strict=False):
         _record(attempt, number, finding)
     attempt.final = (
-        _limit_passed(ending, limits, attempt)
-        or attempt.final
-        or next((f for f in findings if f.final), None)
+        limit_passed(ending, limits, attempt) or attempt.final or next((f for f in findings if f.final), None)
     )
     if attempt.final is None and len(by_test) < len(sources) and all(f.verdict == "passed" for f in by_test):
         # Not "unscored": an answer can crash the tests with a value that is nested deeply enough.
@@ -86,10 +84,10 @@ def _run_program(
         program = Process("program", job_file.fileno(), stdin.fileno(), stdout.fileno(), report.fileno())
         launcher.start([program], limits.cpu_seconds, limits.memory_mb)
         ending = launcher.wait(limits.cpu_seconds)
-        confessed = _read(report)
+        confessed = read_findings(report)
         stdout.seek(0)
         lines = output_lines(stdout.read().decode(errors="replace"))
-    if limit := _limit_passed(ending, limits, attempt):
+    if limit := limit_passed(ending, limits, attempt):
         return limit
     # This report comes from the answer's own process, so only a failure in it is believed.
     for finding in confessed:
@@ -109,7 +107,7 @@ def _record(attempt: Attempt, number: int, finding: Finding) -> None:
         attempt.final = finding
 
 
-def _limit_passed(ending: Ending, limits: Limits, attempt: Attempt) -> Finding | None:
+def limit_passed(ending: Ending, limits: Limits, attempt: Attempt) -> Finding | None:
     attempt.seconds = max(attempt.seconds, ending.cpu + ending.asleep)
     if ending.cpu >= limits.cpu_seconds or -signal.SIGPROF in ending.codes:
         return Finding(verdict="time limit", detail=f"More than {limits.cpu_seconds:.2g} s of CPU time.")
@@ -120,7 +118,7 @@ def _limit_passed(ending: Ending, limits: Limits, attempt: Attempt) -> Finding |
     return None
 
 
-def _read(report: IO[bytes]) -> list[Finding]:
+def read_findings(report: IO[bytes]) -> list[Finding]:
     report.seek(0)
     findings = []
     for line in report:

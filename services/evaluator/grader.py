@@ -4,19 +4,21 @@ import hashlib
 import math
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from structlog import get_logger
 
-from common.bus.messages import CodeTask, Fitness, Reward
+from common.bus.messages import CodeTask, Fitness, Question, Reward, Task
 from common.config.evaluator import EvaluatorConfig
 from common.errors import WaggleError
+from common.language.answers import as_reply
 from common.machine import available_memory
 from common.recent import Recent
 from services.evaluator.execution import Limits, execute
 from services.evaluator.isolation import isolation_of
 from services.evaluator.launcher import Launcher, SandboxFault
+from services.evaluator.questions import SCORER_SECONDS, grade_answer
 from services.evaluator.rewards import LIMITS, Attempt, Finding, reward, unscored
 from services.evaluator.sandbox.report import CHECKS_NOTHING
 
@@ -26,6 +28,7 @@ MAX_ANSWER_CHARACTERS = 1_000_000
 FOREIGN_SECONDS, FOREIGN_TOTAL_SECONDS = 1, 4
 _STARTING_SECONDS = 0.01  # about what any process costs, which is no reason to allow more
 _REMEMBERED_TASKS = 4096
+_NO_ATTEMPT = "I would rather not say"  # to a question; an empty reply would not reach its scorer
 
 log = get_logger()
 
@@ -48,14 +51,15 @@ class Grader:
         self._closed = False
         self._allowances: Recent[bytes, float] = Recent(_REMEMBERED_TASKS)
         self._launchers: set[Launcher] = set()
-        self._idle: queue.SimpleQueue[Launcher] = queue.SimpleQueue()
+        # By whether they are for scorers. Those are large, and start only when a question needs one.
+        self._idle = {each: queue.SimpleQueue[Launcher]() for each in (False, True)}
         self._threads = ThreadPoolExecutor(workers, thread_name_prefix="grader")
         try:
             first = Launcher()
         except (SandboxFault, OSError) as error:
             raise WaggleError(f"The sandbox for answers could not start: {error}.") from error
         self._launchers.add(first)
-        self._idle.put(first)
+        self._idle[False].put(first)
         self.isolation = isolation_of(first)
         if not self.isolation.complete:
             log.warning(
@@ -79,7 +83,7 @@ class Grader:
         while self._launchers:
             self._launchers.pop().close()
 
-    def grade(self, task: CodeTask, completions: Sequence[str], *, local: bool = True) -> list[Reward]:
+    def grade(self, task: Task, completions: Sequence[str], *, local: bool = True) -> list[Reward]:
         """A reward for each completion. A task or answers that are not `local` need a complete sandbox."""
         if not local and not self.isolation.complete:
             return [unscored(task, f"Another node's code is not run here. {self.isolation.summary}")] * len(
@@ -88,19 +92,21 @@ class Grader:
         futures = {each: self.submit(task, each, local=local) for each in dict.fromkeys(completions)}
         return [futures[completion].result() for completion in completions]
 
-    def submit(self, task: CodeTask, completion: str, *, local: bool = True) -> Future[Reward]:
+    def submit(self, task: Task, completion: str, *, local: bool = True) -> Future[Reward]:
         return self._threads.submit(self._grade, task, completion, local)
 
-    def fitness(self, task: CodeTask, *, local: bool = True) -> Fitness:
+    def fitness(self, task: Task, *, local: bool = True) -> Fitness:
         """Whether the task can teach anything: its reference, if any, passes, and an empty answer fails."""
+        is_question = isinstance(task, Question)
         if task.reference is not None:
-            [solved] = self.grade(task, [task.reference], local=local)
+            reply = as_reply(task.reference) if is_question else task.reference
+            [solved] = self.grade(task, [reply], local=local)
             if solved.verdict != "passed":
                 return Fitness(
                     fit=False,
                     reason=f"Its reference does not pass ({solved.verdict}). {solved.detail}".strip(),
                 )
-        [empty] = self.grade(task, ["pass"], local=local)
+        [empty] = self.grade(task, [_NO_ATTEMPT if is_question else "pass"], local=local)
         if empty.verdict == "passed":
             return Fitness(fit=False, reason="An empty answer passes its tests.")
         if empty.verdict == "unscored" or empty.detail.startswith(CHECKS_NOTHING):
@@ -109,7 +115,9 @@ class Grader:
             return Fitness(fit=False, reason=f"Its tests end in a {empty.verdict} whatever the answer.")
         return Fitness(fit=True)
 
-    def _grade(self, task: CodeTask, completion: str, local: bool) -> Reward:
+    def _grade(self, task: Task, completion: str, local: bool) -> Reward:
+        if isinstance(task, Question):
+            return self._grade_question(task, completion, local)
         if not task.tests:
             return unscored(task, "The task has no tests.")
         if len(completion) > MAX_ANSWER_CHARACTERS:
@@ -120,6 +128,14 @@ class Grader:
                 return reward(task, self._attempt(task, completion))
             seconds = min(self._config.cpu_seconds, FOREIGN_SECONDS)
             return reward(task, self._execute(task, completion, seconds, FOREIGN_TOTAL_SECONDS))
+        except (SandboxFault, OSError) as error:
+            return unscored(task, f"The sandbox failed: {error}.")
+
+    def _grade_question(self, task: Question, reply: str, local: bool) -> Reward:
+        seconds = min(self._config.cpu_seconds, SCORER_SECONDS if local else FOREIGN_SECONDS)
+        limits = Limits(seconds, self._config.memory_mb)
+        try:
+            return grade_answer(task, reply, limits, lambda job: self._run(job, for_scorers=True))
         except (SandboxFault, OSError) as error:
             return unscored(task, f"The sandbox failed: {error}.")
 
@@ -146,33 +162,36 @@ class Grader:
         self, task: CodeTask, completion: str, cpu_seconds: float, total: float = math.inf
     ) -> Attempt:
         limits = Limits(cpu_seconds, self._config.memory_mb, total)
+        return self._run(lambda launcher: execute(launcher, task, completion, limits), for_scorers=False)
+
+    def _run(self, job: Callable[[Launcher], Attempt], for_scorers: bool) -> Attempt:
         try:
-            return self._execute_on(self._take(), task, completion, limits)
+            return self._run_on(self._take(for_scorers), job)
         except (SandboxFault, OSError) as error:
             log.debug(f"A sandbox failed ({error}), so the answer runs again in a new one.")
-            return self._execute_on(self._start(), task, completion, limits)
+            return self._run_on(self._start(for_scorers), job)
 
-    def _execute_on(self, launcher: Launcher, task: CodeTask, completion: str, limits: Limits) -> Attempt:
+    def _run_on(self, launcher: Launcher, job: Callable[[Launcher], Attempt]) -> Attempt:
         try:
-            attempt = execute(launcher, task, completion, limits)
+            attempt = job(launcher)
         except BaseException:
             with self._lock:
                 self._launchers.discard(launcher)
             launcher.close()
             raise
-        self._idle.put(launcher)
+        self._idle[launcher.for_scorers].put(launcher)
         return attempt
 
-    def _take(self) -> Launcher:
+    def _take(self, for_scorers: bool) -> Launcher:
         try:
-            return self._idle.get_nowait()
+            return self._idle[for_scorers].get_nowait()
         except queue.Empty:
-            return self._start()
+            return self._start(for_scorers)
 
-    def _start(self) -> Launcher:
+    def _start(self, for_scorers: bool) -> Launcher:
         if self._closed:
             raise SandboxFault("the grader is stopping")
-        launcher = Launcher()
+        launcher = Launcher(for_scorers)
         if launcher.missing and self.isolation.complete:
             launcher.close()
             raise SandboxFault(f"a new sandbox lacks {' and '.join(launcher.missing)}")

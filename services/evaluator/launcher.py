@@ -11,17 +11,20 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal, NamedTuple
+from typing import IO, NamedTuple
 
 # The working folder leaves the path before anything is imported, and our own root once we are loaded.
 _BOOT = """\
 import sys
 sys.path[:] = [*filter(None, sys.path), sys.argv[1]]
 from services.evaluator.sandbox.parent import main
+if sys.argv[4:]:
+    import services.evaluator.sandbox.scorer
 sys.path.pop()
-main(int(sys.argv[2]), sys.argv[3])
+main(int(sys.argv[2]), sys.argv[3], sys.argv[4:])
 """
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1", "TZ": "UTC"}
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # NumPy's would not survive a fork
 _NEEDED_TO_START = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 
 
@@ -32,7 +35,7 @@ class SandboxFault(Exception):
 class Process(NamedTuple):
     """A process to run, and its descriptors. One left out is the null device."""
 
-    role: Literal["module", "program", "tests"]
+    role: str  # "module", "program", "tests", or "scorer" with a generator and a level
     job: int
     stdin: int | None = None
     stdout: int | None = None
@@ -61,7 +64,10 @@ def anonymous_file(content: bytes = b"") -> IO[bytes]:
 class Launcher:
     """For one thread at a time, except that any thread may `interrupt` it."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_scorers: bool = False) -> None:
+        """One `for_scorers` has Reasoning Gym loaded, and is never given a program to run."""
+        self.for_scorers = for_scorers
+        packages = [os.path.abspath(folder) for folder in sys.path if folder] if for_scorers else []
         with contextlib.ExitStack() as stack:
             root = os.path.realpath(tempfile.mkdtemp(prefix="waggle-sandbox-"))
             stack.callback(shutil.rmtree, root, ignore_errors=True)  # in case the parent was killed
@@ -70,10 +76,12 @@ class Launcher:
             self._control, theirs = socket.socketpair()
             stack.enter_context(self._control)
             package_root = str(Path(__file__).resolve().parents[2])
+            arguments = [package_root, str(theirs.fileno()), root, *packages]
             with theirs:
                 self._parent = subprocess.Popen(
-                    [sys.executable, "-S", "-s", "-c", _BOOT, package_root, str(theirs.fileno()), root],
+                    [sys.executable, "-S", "-s", "-c", _BOOT, *arguments],
                     env=_ENVIRONMENT
+                    | (_ONE_THREAD if for_scorers else {})
                     | {name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ},
                     cwd="/",
                     stdin=subprocess.DEVNULL,

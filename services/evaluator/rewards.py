@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from common.bus.messages import CodeTask, Record, Reward, Verdict
+from common.bus.messages import CodeTask, Record, Reward, Task, Verdict
 
 PARTIAL_CREDIT = 0.2
 MAX_DETAIL = 400
@@ -32,8 +32,9 @@ class Attempt:
         return self.final is not None and self.final.verdict == "time limit"
 
 
-def unscored(task: CodeTask, reason: str) -> Reward:
-    return Reward(value=None, verdict="unscored", total=len(task.tests), detail=_brief(reason))
+def unscored(task: Task, reason: str) -> Reward:
+    total = len(task.tests) if isinstance(task, CodeTask) else 1
+    return Reward(value=None, verdict="unscored", total=total, detail=brief(reason))
 
 
 def reward(task: CodeTask, attempt: Attempt) -> Reward:
@@ -44,7 +45,7 @@ def reward(task: CodeTask, attempt: Attempt) -> Reward:
         if final.verdict == "unscored":
             return unscored(task, final.detail)
         count = len(passed - idle) if final.verdict in LIMITS and len(passed) < total else 0
-        return Reward(value=0, verdict=final.verdict, passed=count, total=total, detail=_brief(final.detail))
+        return Reward(value=0, verdict=final.verdict, passed=count, total=total, detail=brief(final.detail))
     if len(passed) == total:
         return Reward(value=1, verdict="passed", passed=total, total=total)
 
@@ -58,7 +59,7 @@ def reward(task: CodeTask, attempt: Attempt) -> Reward:
         verdict=failure.verdict,
         passed=len(passed - idle),
         total=total,
-        detail=_brief(f"{failure.detail} in: {where}" if failure.detail else where),
+        detail=brief(f"{failure.detail} in: {where}" if failure.detail else where),
     )
 
 
@@ -72,7 +73,7 @@ def _varies(attempt: Attempt, hidden: set[int]) -> bool:
     return any(len(digests) > 1 for digests in results.values())
 
 
-def _brief(text: str) -> str:
+def brief(text: str) -> str:
     text = text.strip()
     text = text if len(text) <= MAX_DETAIL else text[: MAX_DETAIL - 1] + "…"
     return text.encode(errors="replace").decode()  # a lone surrogate could not be sent

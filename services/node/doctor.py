@@ -9,8 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from common.config.gym import is_gym_source
 from common.config.layers import load_config
 from common.config.options import DEFAULT_RUN_DIR, IdentityFile, RunDir, Swarm
+from common.config.schema import Config
 from common.config.swarm import SwarmConfig
 from common.errors import BadInput, WaggleError
 from common.logs import notice, printable
@@ -19,6 +21,7 @@ from services.node.broker_binary import INSTALL_ADVICE, broker_version, installe
 from services.node.child import python_command
 from services.node.exits import explain_exit
 from services.node.finding import Finding
+from services.node.gym_extra import check_gym
 from services.node.swarm_checks import check_extra, check_identity
 from services.node.wording import size
 
@@ -30,8 +33,9 @@ REINSTALL = "Install it again: delete .venv and run ./run.sh, or `pip install --
 
 
 def doctor(run_dir: RunDir = DEFAULT_RUN_DIR, swarm: Swarm = None, identity: IdentityFile = None) -> None:
-    """Check Python, memory, disk, torch, the broker, the sandbox and the swarm, and say how to fix them."""
-    settings = _swarm_settings(run_dir, swarm, identity)
+    """Check Python, memory, disk, torch, the broker, the sandbox and the extras, and say how to fix them."""
+    config = _config(run_dir, swarm, identity)
+    settings = config.swarm
     checks = {
         "python": lambda: check_python(sys.version_info[:3]),
         "memory": lambda: check_memory(available_memory()),
@@ -39,6 +43,7 @@ def doctor(run_dir: RunDir = DEFAULT_RUN_DIR, swarm: Swarm = None, identity: Ide
         "torch": check_torch,
         "broker": check_broker,
         "sandbox": check_sandbox,
+        "gym": lambda: check_gym(any(map(is_gym_source, config.proposer.weights))),
         "swarm": lambda: check_extra(settings.enabled),
         "identity": lambda: check_identity(settings, run_dir),
     }
@@ -53,12 +58,14 @@ def doctor(run_dir: RunDir = DEFAULT_RUN_DIR, swarm: Swarm = None, identity: Ide
         raise WaggleError(f"A node cannot run here until this is fixed: {', '.join(problems)}.")
 
 
-def _swarm_settings(run_dir: Path, swarm: bool | None, identity: str | None) -> SwarmConfig:
+def _config(run_dir: Path, swarm: bool | None, identity: str | None) -> Config:
     try:
-        return load_config(run_dir=run_dir, swarm=swarm, identity=identity).swarm
+        return load_config(run_dir=run_dir, swarm=swarm, identity=identity)
     except BadInput as error:  # the machine can be checked all the same
         notice(f"The run's config is left aside: {error}")
-        return SwarmConfig(enabled=bool(swarm), identity=identity and os.path.expanduser(identity))
+        return Config(
+            swarm=SwarmConfig(enabled=bool(swarm), identity=identity and os.path.expanduser(identity))
+        )
 
 
 def check_python(version: tuple[int, ...]) -> Finding:

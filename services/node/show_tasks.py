@@ -16,7 +16,12 @@ class SplitChoice(str, Enum):
 
 
 def show_tasks(
-    tasks: Annotated[str, typer.Argument(metavar="TASKS", help="A task file, a Hub data set, or builtin.")],
+    tasks: Annotated[
+        str,
+        typer.Argument(
+            metavar="TASKS", help="A task file, a Hub data set, builtin, reasoning-gym, or file.py:function."
+        ),
+    ],
     split: Annotated[SplitChoice | None, typer.Option(help="Show only this split.")] = None,
     _json: Annotated[bool, typer.Option("--json", hidden=True)] = False,  # the output is JSON anyway
 ) -> None:

@@ -7,7 +7,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from common.bus.messages import CodeTask, Recognition, StdioTest
+from common.bus.messages import CodeTask, Question, Recognition, StdioTest, Task
 
 MARKS = 16  # of a held-out task's phrases, and as many of its tests, stand for it
 SHARED_PHRASES, SHARED_TESTS = 0.75, 0.6  # of those marks; a task that has more resembles it
@@ -17,19 +17,26 @@ _INCIDENTAL = re.compile(r"\b[^\W\d]\w*(?=\()|#.*|,\s*['\"][^'\"]*['\"]\s*(#.*)?
 
 
 class Catalogue:
-    def __init__(self, proposed: Iterable[CodeTask], others: Iterable[CodeTask] = ()) -> None:
+    def __init__(self, proposed: Iterable[Task], others: Iterable[Task] = ()) -> None:
         """`others` are tasks that we can make, though our proposer does not hand them out."""
         self._by_prompt: dict[str, list[tuple[CodeTask, bool]]] = defaultdict(list)
+        self._questions: dict[str, list[tuple[Question, bool]]] = defaultdict(list)
         self._holders: dict[int, list[int]] = defaultdict(list)  # for a mark, indices into `_enough`
         self._enough: list[float] = []
         for tasks, is_proposed in ((proposed, True), (others, False)):
             for task in tasks:
-                self._by_prompt[_plain(task.prompt)].append((task, is_proposed))
                 if task.split != "train":
                     self._index(_phrases(task.prompt), SHARED_PHRASES)
+                if isinstance(task, Question):
+                    self._questions[_plain(task.prompt)].append((task, is_proposed))
+                    continue
+                self._by_prompt[_plain(task.prompt)].append((task, is_proposed))
+                if task.split != "train":
                     self._index(_checks(task), SHARED_TESTS)
 
-    def recognise(self, task: CodeTask) -> Recognition:
+    def recognise(self, task: Task) -> Recognition:
+        if isinstance(task, Question):
+            return self._recognise_question(task)
         # Our own source has the first word on a task's split, and within it "held out" has.
         namesakes = sorted(
             self._by_prompt.get(_plain(task.prompt), []), key=lambda e: (not e[1], e[0].split == "train")
@@ -47,6 +54,16 @@ class Catalogue:
         marks = _phrases(text) | _checks(task)
         shared = Counter(index for mark in marks for index in self._holders.get(mark, ()))
         return Recognition(held_out=any(count >= self._enough[index] for index, count in shared.items()))
+
+    def _recognise_question(self, question: Question) -> Recognition:
+        """By its text alone. A generator's questions all look alike, and unknown ones are never used."""
+        namesakes = self._questions.get(_plain(question.prompt), [])
+        if any(ours.split != "train" for ours, _ in namesakes):
+            return Recognition(held_out=True)
+        exact = [entry for entry in namesakes if entry[0].prompt == question.prompt]
+        for ours, is_proposed in exact or namesakes:
+            return Recognition(task=ours, proposed=is_proposed)
+        return Recognition()
 
     def _index(self, marks: set[int], share: float) -> None:
         chosen = heapq.nsmallest(MARKS, marks)

@@ -1,20 +1,25 @@
-"""Finds the tasks that a source names: the built-in families, a file, a folder or a Hub data set."""
+"""Finds the tasks that a source names: built-in ones, Reasoning Gym, a function, files or a Hub data set."""
 
 import os
 import re
 from difflib import get_close_matches
 from pathlib import Path
 
-from common.bus.messages import CodeTask
+from common.bus.messages import Task
+from common.config.gym import GYM, is_gym_source
 from common.errors import BadInput
-from services.proposer.files.collection import TaskFile, read_tasks
+from common.extensions import is_function_name
+from services.proposer.files.collection import TaskFile, read_generated, read_tasks
 from services.proposer.files.data_set import choose_files
 from services.proposer.files.formats import format_of
 from services.proposer.files.hub import HUB_NAME, hub_files
 from services.proposer.files.splits import named_split
+from services.proposer.generator import generated_rows
+from services.proposer.gym import gym_tasks
 
 _WELL_KNOWN = {
     "builtin": "builtin",
+    GYM: GYM,
     "mbpp": "google-research-datasets/mbpp",
     "humaneval": "openai/openai_humaneval",
     "openai_humaneval": "openai/openai_humaneval",
@@ -23,21 +28,27 @@ _WELL_KNOWN = {
 _SHARD = re.compile(r"[a-z]+-\d{5}-of-\d{5}")  # how the Hub names a split's files
 
 
-def load_tasks(source: str) -> list[CodeTask]:
+def load_tasks(source: str) -> list[Task]:
     """Every task of every split."""
     if source == "builtin":
         from services.proposer.families import builtin_tasks
 
-        return builtin_tasks()
+        return list(builtin_tasks())
+    if is_gym_source(source):
+        return gym_tasks(source)
+    if is_function_name(source):
+        return read_generated(source, generated_rows(source))
+    if source.endswith(".py"):
+        raise BadInput(f"{source} is Python, so name its function too, as in {source}:generate.")
     return read_tasks(source, _files(source))
 
 
 def is_public(source: str) -> bool:
     """Whether everybody can get these tasks anyway. Any other data set on the Hub may be private."""
     name = HUB_NAME.fullmatch(source)
-    return source == "builtin" or bool(
-        name and not os.path.exists(source) and name[1] in _WELL_KNOWN.values()
-    )
+    if source == "builtin" or is_gym_source(source):
+        return True
+    return bool(name and not os.path.exists(source) and name[1] in _WELL_KNOWN.values())
 
 
 def _files(source: str) -> list[TaskFile]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from common.bus.messages import CodeTask
 from services.bridge.item_limits import cut_down
 from services.bridge.items import MAX_ANSWER_CHARACTERS, Feedback, Item, SharedGroup, SharedProposal
 from services.bridge.stock.kinds import MAX_PROPOSAL_CHARACTERS, Kind
@@ -50,7 +51,7 @@ def pack_stock(kind: Kind, elements: Sequence[Element]) -> bytes:
 
 
 def _payload(group: SharedGroup) -> Element | None:
-    posed = pose(group.task)
+    posed = pose(group.task) if isinstance(group.task, CodeTask) else None
     rated = [
         (reward, fenced)
         for reward, fenced in zip(group.rewards, map(_fenced, group.answers), strict=False)

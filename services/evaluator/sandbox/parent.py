@@ -19,7 +19,7 @@ import socket
 import sys
 import threading
 import warnings
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from services.evaluator.sandbox import answer, checks, report, scratch
 from services.evaluator.sandbox.confine import Walls, build_walls, confine, limit_open_files
@@ -32,17 +32,24 @@ _HIGHEST_FD = 64  # the parent holds about 25 at most
 _COMMON_MODULES = ("bisect", "dataclasses", "heapq", "string", "typing")
 
 
-def main(control_fd: int, root: str) -> None:
+def main(control_fd: int, root: str, packages: list[str]) -> None:
+    """With `packages`, the folders to find Reasoning Gym in, this is a parent of scorers."""
     folders = [os.path.join(root, name) for name in ("answer", "tests")]
     try:
         for folder in folders:
             os.mkdir(folder)
+        readable = _scorer().load(packages) if packages else []
         _warm_up()
         with contextlib.suppress(ConnectionError, EOFError), socket.socket(fileno=control_fd) as control:
-            _Parent(control, folders).serve()
+            _Parent(control, folders, readable).serve()
     finally:
         scratch.empty(root)
         os.rmdir(root)
+
+
+def _scorer() -> Any:
+    """Only a parent of scorers imports it, so that the others stay small."""
+    return sys.modules["services.evaluator.sandbox.scorer"]
 
 
 def _warm_up() -> None:
@@ -81,10 +88,13 @@ def _rehearse() -> None:
 
 
 class _Parent:
-    def __init__(self, control: socket.socket, folders: list[str]):
+    def __init__(self, control: socket.socket, folders: list[str], readable: list[str]):
         self._control = control
         self._folders = folders
+        path = list(sys.path)
+        sys.path += readable  # the walls let through what is on the path
         self._walls = [build_walls(folder) for folder in folders]
+        sys.path[:] = path
         self._wakeup, writer = os.pipe()
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -107,6 +117,8 @@ class _Parent:
 
     def _run(self, fds: list[int], roles: list[str], cpu_seconds: float, memory_bytes: int) -> dict:
         """Run a process for each role until the last of them ends, or a limit is passed."""
+        if generator := _generator(roles[0]):
+            _scorer().prepare(*generator)
         started, starting = os.pipe()
         parent, pids, ended = os.getpid(), [], {}
         watch, breach = Watch(self._folders, cpu_seconds, memory_bytes), None
@@ -160,6 +172,12 @@ class _Parent:
         }
 
 
+def _generator(role: str) -> tuple[str, int] | None:
+    """The generator and the level, in a scorer's role."""
+    kind, *rest = role.split()
+    return (rest[0], int(rest[1])) if kind == "scorer" else None
+
+
 def _become(
     role: str, fds: list[int], folder: str, walls: Walls, parent: int, cpu_seconds: float, memory_bytes: int
 ) -> NoReturn:
@@ -187,6 +205,8 @@ def _become(
         tell = functools.partial(report.write, REPORT)
         if role == "tests":
             checks.run_tests(job, CHANNEL, tell)
+        elif generator := _generator(role):
+            _scorer().score(*generator, job, tell)
         elif role == "module":
             answer.serve_calls(job, CHANNEL)
         else:

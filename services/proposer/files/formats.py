@@ -91,7 +91,9 @@ def _task_lists(value: Any) -> list[str]:
     """The keys under which a document that is not itself a task keeps its tasks, as in `{"tasks": [...]}`."""
 
     def is_task(item: Any) -> bool:
-        return isinstance(item, dict) and any(field_name(key) in ("prompt", *TEST_FIELDS) for key in item)
+        return isinstance(item, dict) and any(
+            field_name(key) in ("prompt", "question", *TEST_FIELDS) for key in item
+        )
 
     if not isinstance(value, dict):
         return []

@@ -1,12 +1,15 @@
-"""Turns a row into a task. Its fields tell its layout: our own, MBPP, HumanEval or CodeContests."""
+"""Turns a row into a task. Its fields tell its layout: ours, a question, MBPP, HumanEval or CodeContests."""
 
+import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
-from common.bus.messages import CodeTask, Split, StdioTest
+from common.bus.messages import CodeTask, Question, Split, StdioTest, Task
 from common.text.decoding import MIB
-from services.proposer.files.row import Row
+from services.proposer.files.questions import is_question, read_question
+from services.proposer.files.row import FIELDS, Row
 from services.proposer.files.splits import SPLIT_NAMES, mbpp_split
 from services.proposer.files.tests import parse, python_test, read_tests, records, signature_stub
 
@@ -23,24 +26,29 @@ _PYTHON_3 = ("3", "3.0", "PYTHON3")  # CodeContests' name for the language, as a
 class Draft:
     """A task whose split may still be open."""
 
-    task: CodeTask
+    task: Task
     split: Split | None = None
     shares_id: bool = False  # its layout allows two tasks to have one id
+    unnamed: bool = False  # its id is made from its content
 
 
-def read_task(row: Row) -> Draft | None:
+def read_task(row: Row, needs_id: bool = True) -> Draft | None:
     """The row's task, or None for a contest problem that cannot be graded by its standard output."""
     draft: Draft | None
     if row.has("tests"):
-        draft = _own(row)
+        draft = _own(row, needs_id)
     elif "test_list" in row.fields:
         draft = _mbpp(row)
     elif "entry_point" in row.fields and "test" in row.fields:
         draft = _human_eval(row)
     elif "public_tests" in row.fields or "private_tests" in row.fields:
         draft = _code_contests(row)
-    else:
+    elif is_question(row):
+        draft = _labelled(row, read_question(row), needs_id=False)
+    elif _hides_tests(row):
         raise row.missing("tests")
+    else:
+        draft = _own(row, needs_id)
     if draft is None:
         return None
     if size(draft.task) > MAX_TASK_CHARACTERS:
@@ -48,29 +56,54 @@ def read_task(row: Row) -> Draft | None:
     if chosen := row.text("split").strip():
         if chosen.lower() not in SPLIT_NAMES:
             raise row.error(f"`split` is {chosen[:40]!r}, but must be train, validation or test.")
-        return Draft(draft.task, SPLIT_NAMES[chosen.lower()], draft.shares_id)
+        return replace(draft, split=SPLIT_NAMES[chosen.lower()])
     return draft
 
 
-def size(task: CodeTask) -> int:
+def size(task: Task) -> int:
+    if isinstance(task, Question):
+        return sum(map(len, (task.prompt, task.reference or "", task.data, task.family)))
     texts = (task.prompt, task.setup, task.stub, task.reference or "", task.family)
     return sum(map(len, texts)) + sum(map(_test_size, task.tests))
 
 
-def _own(row: Row) -> Draft:
-    level = row.text("level").strip().removesuffix(".0")
+def _hides_tests(row: Row) -> bool:
+    """A task may have no tests, but tests under another name must not pass for none."""
+    others = {name[:80]: value for name, value in row.fields.items() if name not in FIELDS or name == "test"}
+    is_misnamed = get_close_matches("tests", others, cutoff=0.7) or any(
+        "assert " in str(v) for v in others.values()
+    )
+    return "tests" not in row.fields and bool(is_misnamed or "prompt" not in row.fields)
+
+
+def _own(row: Row, needs_id: bool) -> Draft:
+    if needs_id:
+        _id(row, "id", "task_id")  # the first thing to tell of a row that lacks several
     task = _task(
         row,
-        id=_id(row, "id", "task_id"),
+        id="",
         prompt=row.required("prompt"),
-        tests=_required_tests(row, "tests"),
+        tests=read_tests(row, "tests"),
         setup=row.text("setup"),
         stub=row.text("stub"),
         reference=row.text("reference") or None,
-        family=row.text("family").strip(),
-        level=int(level) if level in ("1", "2", "3", "4", "5") else None,  # else it is the user's own scale
     )
-    return Draft(task)
+    return _labelled(row, task, needs_id)
+
+
+def _labelled(row: Row, task: Task, needs_id: bool) -> Draft:
+    """The task with its id, family and level."""
+    level = row.text("level").strip().removesuffix(".0")
+    unnamed = not (needs_id or row.has("id") or row.has("task_id"))
+    content = task.model_dump_json(exclude_defaults=True).encode() if unnamed else b""
+    labels = {
+        "id": hashlib.sha256(content).hexdigest()[:16] if unnamed else _id(row, "id", "task_id"),
+        "family": row.text("family").strip(),
+        "level": int(level)
+        if level in ("1", "2", "3", "4", "5")
+        else None,  # else it is the user's own scale
+    }
+    return Draft(task.model_copy(update=labels), unnamed=unnamed)
 
 
 def _mbpp(row: Row) -> Draft:
@@ -141,10 +174,10 @@ def _code_contests(row: Row) -> Draft | None:
 def _task(row: Row, *, tests: list[str | StdioTest], setup: str, stub: str = "", **fields: Any) -> CodeTask:
     """A task that shows its first test, unless that would leave none hidden and reward copying it."""
     setup = parse(row, setup, "the setup")[0] if setup else ""
-    shown = row.text("shown").strip().removesuffix(".0") or str(min(1, len(tests) - 1))
+    shown = row.text("shown").strip().removesuffix(".0") or str(int(len(tests) > 1))
     if not re.fullmatch(r"[0-9]{1,9}", shown) or int(shown) > len(tests):
         raise row.error(f"`shown` is {shown[:20]!r}, but must be a number from 0 to {len(tests)}.")
-    if int(shown) == 0 and not stub and isinstance(tests[0], str):
+    if int(shown) == 0 and not stub and tests and isinstance(tests[0], str):
         stub = signature_stub(row, tests[0], fields["prompt"], setup)
     return CodeTask(tests=tuple(tests), setup=setup, shown=int(shown), stub=stub, **fields)
 

@@ -22,6 +22,7 @@ FIELDS = {
     *TEST_FIELDS,
     *("prompt", "text", "description"),
     *("setup", "reference", "split", "shown", "stub", "family", "level"),
+    *("kind", "question", "answer", "scorer", "data"),  # questions
     *("code", "test_setup_code", "test_imports"),  # MBPP
     *("entry_point", "canonical_solution"),  # HumanEval
     *("solutions", "input_file", "output_file"),  # CodeContests

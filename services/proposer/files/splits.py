@@ -46,6 +46,12 @@ def position(task_id: str) -> float:
     return int.from_bytes(digest[:6], "big") / 2**48
 
 
+def wording(prompt: str) -> str:
+    """A digest that ignores case and spacing. What is split by it has no prompt in two splits."""
+    plain = " ".join(unicodedata.normalize("NFKC", prompt).casefold().split())
+    return hashlib.sha256(plain.encode(errors="replace")).hexdigest()
+
+
 def hashed_split(task_id: str, published: Collection[Split] = ()) -> Split:
     """The split of a task that has none. A split that the source publishes itself takes no share."""
     place = position(task_id)

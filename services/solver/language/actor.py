@@ -1,4 +1,4 @@
-"""Answers code tasks with a language model."""
+"""Answers code tasks and questions with a language model."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -9,9 +9,8 @@ from common.config.solver import SolverConfig
 from common.language.engine import Completion, Engine, TorchEngine
 from common.language.network import Example
 from common.language.policy import Policy
-from common.language.prompts import CodeFormat
+from common.language.prompts import Formats
 from common.language.sampler import Request
-from common.language.statements import code_of
 from common.learning.protocols import Adopted, Attempt, OnProgress, Tensors
 from services.solver.language.surprise import surprises
 
@@ -22,9 +21,9 @@ class CodeActor:
     def __init__(self, policy: Policy, config: SolverConfig, seed: int, engine: Engine | None = None) -> None:
         self._policy = policy
         self._config = config
-        self._format = CodeFormat(policy.tokenizer, policy.end_ids)
+        self._formats = Formats(policy.tokenizer, policy.end_ids)
         # A step's prompts are wanted twice: to accept them, and to act on them.
-        self._prompt = lru_cache(config.tasks_per_step)(self._format.prompt)
+        self._prompt = lru_cache(config.tasks_per_step)(self._formats.prompt)
         self._engine = engine or TorchEngine(policy, seed)
 
     def accepts(self, proposal: Proposal) -> bool:
@@ -42,23 +41,27 @@ class CodeActor:
     ) -> None:
         requests = [self._request(proposal) for proposal in proposals]
         temperature = 0.0 if greedy else self._config.temperature
-        is_over = self._format.is_over if self._config.stop_early else None
         groups: list[list[Completion]] = [[] for _ in requests]
         done = 0
-        # Closed at once if `on_progress` abandons the work, so that an engine elsewhere drops it too.
-        with closing(self._engine.generate(requests, count, temperature, is_over)) as generating:
-            for ended in generating:
-                for completion in ended:
-                    index = completion.request
-                    groups[index].append(completion)
-                    if len(groups[index]) == count:
-                        on_attempt(self._attempt(proposals[index], requests[index], groups[index], version))
-                done += len(ended)
-                on_progress(done, len(requests) * count)
+        # Each kind of task has its own rule for where a reply ends, so each is sampled by itself.
+        for form in dict.fromkeys(self._formats.of(proposal.task) for proposal in proposals):
+            indices = [i for i, proposal in enumerate(proposals) if self._formats.of(proposal.task) is form]
+            is_over = form.is_over if self._config.stop_early else None
+            generating = self._engine.generate([requests[i] for i in indices], count, temperature, is_over)
+            # Closed at once if `on_progress` abandons the work, so that an engine elsewhere drops it too.
+            with closing(generating):
+                for ended in generating:
+                    for completion in ended:
+                        i = indices[completion.request]
+                        groups[i].append(completion)
+                        if len(groups[i]) == count:
+                            on_attempt(self._attempt(proposals[i], requests[i], groups[i], version))
+                    done += len(ended)
+                    on_progress(done, len(requests) * count)
 
     def adopt(self, proposal: Proposal, rollouts: Sequence[Rollout]) -> list[Adopted | None]:
-        request = self._request(proposal)
-        completions = [self._format.completion(code_of(rollout.turns[-1].text)) for rollout in rollouts]
+        request, form = self._request(proposal), self._formats.of(proposal.task)
+        completions = [form.completion(form.content(rollout.turns[-1].text)) for rollout in rollouts]
         examples = [
             Example(request.prompt, ids) for ids in dict.fromkeys(completions) if len(ids) <= request.limit
         ]
@@ -84,13 +87,19 @@ class CodeActor:
     def _attempt(
         self, proposal: Proposal, request: Request, group: list[Completion], version: int
     ) -> Attempt:
-        turns = [Turn(text=self._format.answer(each.ids), policy_version=version) for each in group]
+        form = self._formats.of(proposal.task)
+        turns = [Turn(text=form.answer(each.ids), policy_version=version) for each in group]
         # The learner gets the sampled ids: decoding and encoding again would not give them back.
         examples = tuple(Example(request.prompt, each.ids) for each in group)
         rollouts = tuple(Rollout(turns=(turn,)) for turn in turns)
         guide = None
-        if self._config.guided and proposal.may_guide and proposal.task.reference and proposal.origin == "local":
-            ids = self._format.completion(proposal.task.reference)
+        if (
+            self._config.guided
+            and proposal.may_guide
+            and proposal.task.reference
+            and proposal.origin == "local"
+        ):
+            ids = form.completion(proposal.task.reference)
             guide = Example(request.prompt, ids) if len(ids) <= request.limit else None
         logps = tuple(each.logps for each in group if each.logps is not None)
         return Attempt(proposal, rollouts, sum(len(each.ids) for each in group), examples, guide, logps)
