@@ -52,6 +52,8 @@ def check_draft(grader: Grader, query: DraftQuery) -> DraftOutcome:
         return DraftOutcome(task=_task(grader, query))
     except _Flaw as flaw:
         return DraftOutcome(flaw=flaw.args[0], detail="".join(flaw.args[1:]))
+    except RecursionError:
+        return DraftOutcome(flaw="syntax error", detail="The reference is nested too deeply.")
 
 
 def _task(grader: Grader, query: DraftQuery) -> CodeTask:
@@ -84,7 +86,7 @@ def _task(grader: Grader, query: DraftQuery) -> CodeTask:
         reference=query.reference,
     )
     # Again, now with all the calls in one process, so that any state that they share shows too.
-    for program in (query.reference, with_sets_reversed(query.reference)):
+    for program in (query.reference, with_sets_reversed(tree)):
         if (again := _grade(grader, task, program)).verdict != "passed":
             raise _Flaw("too slow" if again.verdict in LIMITS else "not deterministic", again.detail)
     _refuse_lazy_answers(grader, task, name, cases)

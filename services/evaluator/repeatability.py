@@ -6,6 +6,7 @@ sets is changed on purpose. This finds mistakes. It is the sandbox that stops at
 """
 
 import ast
+import copy
 from collections.abc import Iterator
 
 _PURE_MODULES = frozenset({
@@ -44,9 +45,9 @@ def unwanted_name(reference: ast.Module) -> str | None:
     )
 
 
-def with_sets_reversed(reference: str) -> str:
+def with_sets_reversed(reference: ast.Module) -> str:
     """The same program, but for the order in which its sets give their items."""
-    body = _Turner().visit(ast.parse(reference, "<written>")).body
+    body = [_Turner().visit(node) for node in copy.deepcopy(reference).body]
     futures = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
     rest = [node for node in body if node not in futures]
     return "\n".join([*map(ast.unparse, futures), _REVERSED_SETS, *map(ast.unparse, rest)])

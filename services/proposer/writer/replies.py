@@ -91,9 +91,9 @@ def _statement(prose: str) -> str:
     prose = prose.strip()
     if preamble := _PREAMBLE.match(prose):
         prose = prose[preamble.end() :]
-    prose = _AFTERWORD.split(_LABEL.sub("", prose).strip(), maxsplit=1)[0]
+    prose = _AFTERWORD.split(prose.strip(), maxsplit=1)[0]
     prose = re.sub(r"^(?:#+ [^`\n]*|\*\*[^`*\n]*\*\*|[-*_]{3,})[ \t]*$", "", prose, flags=re.MULTILINE)
-    return re.sub(r"\n\s*\n", "\n", prose).strip()
+    return re.sub(r"\n\s*\n", "\n", _LABEL.sub("", prose)).strip()
 
 
 def _statements(block: str) -> list[ast.stmt]:
