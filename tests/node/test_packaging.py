@@ -90,9 +90,9 @@ def test_an_install_from_a_git_url_has_its_recipes_and_its_sandbox(source, tmp_p
     assert json.loads(graded.stdout)["reward"] == 1
 
 
-def test_dev_includes_the_swarm_extra():
+def test_dev_includes_the_extras_that_run_sh_installs():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert set(extras["swarm"]) <= set(extras["dev"])  # setup.sh counts on it
+    assert {*extras["swarm"], *extras["reasoning-gym"]} <= set(extras["dev"])  # setup.sh counts on it
 
 
 @pytest.mark.parametrize("python", ["3.10", "3.11", "3.12", "3.13"])

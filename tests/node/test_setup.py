@@ -88,6 +88,12 @@ def test_only_a_change_of_pins_or_a_new_extra_installs_again(checkout):
     assert (checkout.path / ".venv/mine").exists()
 
 
+def test_reasoning_gym_and_a_swarm_each_bring_their_extra_once(checkout):
+    assert checkout.run("reasoning-gym") == ["torch==2.13.0", ".[reasoning-gym]"]
+    assert checkout.run("--tasks", "reasoning-gym:gcd", "--swarm") == ["torch==2.13.0", ".[swarm]"]
+    assert checkout.run("reasoning-gym", "--swarm") == []
+
+
 @pytest.mark.parametrize("flags", [["--swarm"], ["--steps", "3", "--peer", "/a"], ["--listen=/a"]])
 def test_a_swarm_flag_brings_its_extra_once(checkout, flags):
     assert checkout.run(*flags) == ["torch==2.13.0", ".[swarm]"]

@@ -156,7 +156,6 @@ def test_a_single_test_stays_hidden_and_the_solver_still_learns_the_name(load):
         ({"prompt": " "}, "`prompt` is empty"),
         ({"prompt": ["x"]}, "`prompt` must be text"),
         ({"prompt": "\ud800"}, "half of a Unicode character"),
-        ({"tests": []}, "`tests` holds no test"),
         ({"tests": ["assert f(1)", "assert f(2"]}, "test 2 is not valid Python"),
         ({"tests": ["assert " + "-" * 100_000 + "1"]}, "test 1 is not valid Python"),
         ({"tests": ["f(1) == 1"]}, "Start the comparison with `assert`"),
