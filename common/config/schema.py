@@ -36,4 +36,7 @@ class Config(Section):
         return any(self.is_guided(source) for source, weight in self.proposer.weights.items() if weight)
 
     def is_guided(self, source: str) -> bool:
-        return source == "builtin" if self.solver.guided is None else self.solver.guided
+        if self.solver.guided is not None:
+            return self.solver.guided
+        # Guidance credits a reference with 1, which is what it earns only from its tests.
+        return source == "builtin" and self.evaluator.judge.mode != "judge" and not self.evaluator.reward

@@ -29,6 +29,12 @@ def evaluate(
         int | None, typer.Option(metavar="N", min=1, help="Score only N tasks, spread evenly over the split.")
     ] = None,
     latest: Latest = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Where a run's plot and answers go, if not into its folder."
+        ),
+    ] = None,
     threads: Threads = None,
     overrides: Overrides = None,
     as_json: Json = False,
@@ -38,7 +44,7 @@ def evaluate(
 
     keep_freed_memory()
     from common.config.layers import load_config
-    from common.logs import configure, printable
+    from common.logs import configure, notice, printable
     from common.runs.folder import RunFolder
     from services.proposer.sources import load_tasks
 
@@ -49,6 +55,10 @@ def evaluate(
         raise BadInput(
             "Give either --model or --run-dir. A run is compared with the model that it began with."
         )
+    if out and model is not None:
+        raise BadInput("--out holds a run's comparison with its starting model, so give --run-dir with it.")
+    if out and out.exists() and not out.is_dir():
+        raise BadInput(f"{out} is a file. Give --out a folder.")
     folder = RunFolder.open(run_dir) if run_dir else None
     config = load_config(
         sources, overrides=overrides, run_dir=run_dir, model=model, tasks=tasks, threads=threads
@@ -62,9 +72,18 @@ def evaluate(
     if limit and limit < len(chosen):
         chosen = [chosen[index * len(chosen) // limit] for index in range(limit)]
 
+    from services.node.evidence import usual_folder, write_evidence
     from services.node.examination import examine
 
-    report = {"tasks": config.proposer.tasks, "split": split} | examine(config, chosen, folder, latest, k)
+    scores, pairs = examine(config, chosen, folder, latest, k)
+    report = {"tasks": config.proposer.tasks, "split": split} | scores
+    if folder:
+        out = out or usual_folder(folder, report, pairs)
+        try:
+            write_evidence(out, folder, report, pairs)
+            report["out"] = str(out)
+        except OSError as error:  # the scores took minutes, so they are printed all the same
+            notice(f"The plot and the answers cannot be written to {out} ({error.strerror}). Give --out.")
     print(json.dumps(report) if as_json else printable(describe(report)))
 
 
@@ -93,10 +112,34 @@ def describe(report: dict[str, Any]) -> str:
             f"  {'change':14}{100 * gain[key]:+6.1f}  ({100 * low:+.1f} to {100 * high:+.1f}) points, "
             + verdict,
         ]
+    lines += _form(report)
     if report["too_long"]:
         lines.append(f"{report['too_long']} tasks were longer than the model's context, and count as failed.")
     if report["unscored"]:
         lines.append(
             f"{report['unscored']} more tasks are left out, because the grader could not score them."
         )
+    if "out" in report:
+        lines.append(f"The plot is {Path(report['out'], 'plot.svg')}, and changed.md is beside it.")
     return "\n".join(lines)
+
+
+def _form(report: dict[str, Any]) -> list[str]:
+    def flaws(scores: dict[str, Any]) -> str:
+        return f"{scores['no_code']} with no code and {scores['cut_short']} cut short"
+
+    if "before" not in report:
+        return [f"Of the greedy answers, {flaws(report)} failed."]
+    gain = report["gain"]
+    lines = [
+        f"Greedy answers: {gain['won']} now pass, and {gain['lost']} no longer do.",
+        f"Failures of form: {flaws(report['before'])} before; {flaws(report)} after. "
+        f"They account for {100 * gain['from_format']:+.1f} points of the change.",
+    ]
+    if "family_interval" in gain:
+        low, high = gain["family_interval"]
+        lines.append(
+            "A family's tasks pass or fail together. For other families like these, the change is "
+            f"{100 * low:+.1f} to {100 * high:+.1f} points."
+        )
+    return lines

@@ -22,9 +22,6 @@ REVIEW, MASTERED = 0.05, 0.85  # the share of draws that go back to a topic whos
 SHARPNESS = 3  # a topic's weight is its chance of a mixed group, to this power
 GUIDED_WORTH = 0.75  # of a group of failures that gets the reference, against a mixed one
 CANDIDATES, MEMBERS = 256, 32  # topics and tasks weighed for a draw, so that it costs the same in any source
-    512,
-    32,
-)  # topics and tasks weighed for one draw, so that it costs the same in any source
 REST = 8  # draws before a topic may come again
 TOPIC_MEMORY, LEVEL_MEMORY = 0.6, 0.95  # the share of a tally that is kept when a group is added to it
 LEVEL_ODDS = 3  # until rewards say otherwise, each level has a third of the odds of the one below

@@ -23,6 +23,7 @@ from services.proposer.recognition import Catalogue
 from services.proposer.syllabus import Syllabus
 from services.proposer.validation import validation_order
 from services.proposer.writer.frontier import Frontier
+from services.proposer.writer.service import Writer
 
 log = structlog.get_logger()
 
@@ -49,9 +50,8 @@ class Proposer:
         self._dice = random.Random()
         self._writer = None
         if config.proposer.writer.weight:
-            from services.proposer.writer.service import Writer
-
-            self._writer = Writer(config, folder, self._frontier, self._foreign.recognise)
+            tasks = [task for source in sources for task in source.tasks]
+            self._writer = Writer(config, folder, self._frontier, self._foreign.recognise, tasks)
 
     async def serve(self, nats_url: str) -> None:
         await first_of(*(self._serve(nats_url, run) for run in self._syllabuses))

@@ -1,5 +1,6 @@
 """A whole node through its commands: real broker, real sandbox, tiny model."""
 
+import json
 import shutil
 from statistics import fmean
 
@@ -43,6 +44,12 @@ def test_reward_rises_and_eval_and_export_show_it(workplace, tiny_model, lora_ra
     assert (report["before"]["pass_at_1"], report["pass_at_1"], report["pass_at_k"]) == (0, 1, 1)
     assert report["n"] > 1
     assert report["interval"][0] < 1 == report["interval"][1]
+    evidence = workplace.folder / report["out"]
+    answers = [json.loads(line) for line in (evidence / "answers.jsonl").read_text().splitlines()]
+    assert [(row["gain"], row["after"]["verdict"]) for row in answers] == [(1, "passed")] * report["n"]
+    assert answers[0]["before"]["completion"] in (evidence / "changed.md").read_text()
+    assert "validation tasks" in (evidence / "plot.svg").read_text()
+    assert json.loads((evidence / "report.json").read_text())["gain"] == report["gain"]
 
     workplace.run("export", "--run-dir", "run", "trained")
     assert plain_function(tiny_model)(70) == 74

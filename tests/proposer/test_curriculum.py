@@ -101,6 +101,50 @@ def test_it_finds_the_tasks_of_a_file_that_teach():
     assert adaptive > 3 * uniform
 
 
+def test_within_a_family_it_finds_the_tasks_that_teach():
+    tasks = [task(f"{family}/{i}", family=str(family)) for family in range(10) for i in range(8)]
+    history = practise(curriculum(tasks), lambda drawn: {"0": 0.5, "1": 1}.get(drawn.id[-1], 0), 600)
+    assert sum(drawn.id.endswith("0") for drawn, _ in history[-200:]) > 120  # 25 by chance
+
+
+def test_what_was_mastered_is_reviewed_and_practised_again_once_forgotten(monkeypatch):
+    monkeypatch.setattr(curriculum_module, "EXPLORATION", 0)
+    chooser = curriculum()
+    history = practise(chooser, lambda t: 1 if t.level == 1 else 0.5, 700)
+    reviewed = [drawn.family for drawn, _ in history[-400:] if drawn.level == 1]
+    assert len(set(reviewed)) == 12 and len(reviewed) < 40
+    history = practise(chooser, lambda t: 0.5 if t.level == 1 else 1, 500)
+    assert sum(drawn.level == 1 for drawn, _ in history[-100:]) > 60
+
+
+def test_a_new_solver_starts_from_what_another_found_hard():
+    def chance(drawn):
+        return 0.5 * (int(drawn.id) % 10 == 0)
+
+    elder, alone, told = curriculum(FILE), curriculum(FILE, seed=1), curriculum(FILE, seed=1)
+    practise(elder, chance, 800)
+    assert sum(chance(told.draw(elder)) > 0 for _ in range(200)) > 2 * sum(
+        chance(t) > 0 for t in draws(alone)
+    )
+
+
+def test_the_frontier_is_where_groups_are_mixed_and_looking_at_it_changes_nothing():
+    chooser = curriculum()
+    practise(chooser, lambda t: 0.5 if t.level == 3 else float(t.level < 3), 300)
+    before, dice = SavedCurriculum.encode(chooser), random.Random(0)
+    assert sum(chooser.frontier(dice).level == 3 for _ in range(100)) > 80
+    assert SavedCurriculum.encode(chooser) == before
+
+
+def test_a_file_without_rates_by_task_still_opens(tmp_path):
+    tally = {"passes": 0, "failures": 8, "time": 1}
+    saved = {"format": 1, "draws": 5, "counted": 1, "topics": {"family 1-0": tally}, "levels": {"1": tally}}
+    (tmp_path / "curriculum.json").write_text(json.dumps(saved))
+    chooser = curriculum()
+    SavedCurriculum(tmp_path).restore(chooser)
+    assert (chooser.memory.draws, chooser.memory.topics) == (5, {"family 1-0": Tally(0, 8, 1)})
+
+
 def test_uniform_ignores_rewards_and_levels():
     history = practise(curriculum(mode="uniform"), lambda drawn: 0.5 * (drawn.level == 1), 1000)
     assert [drawn for drawn, _ in history] == draws(curriculum(mode="uniform"), 1000)

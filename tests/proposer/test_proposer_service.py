@@ -272,3 +272,69 @@ def test_two_swarm_nodes_with_one_seed_draw_different_tasks(broker, start, tmp_p
         return asyncio.run(asyncio.wait_for(main(), 120))
 
     assert draw("one") != draw("two")
+
+
+def rows_in(path, **splits):
+    """A task for each `id=split`. Its prompt and its test follow from its id."""
+    rows = [
+        {"id": id, "prompt": f"Make {id} so.", "tests": [f"assert f('{id}') == 2"], "split": split}
+        for id, split in splits.items()
+    ]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_sources_are_mixed_by_weight_and_each_keeps_its_own_rules(broker, start, tmp_path):
+    mine = rows_in(tmp_path / "mine.jsonl", a="train", watched="validation", secret="test")
+    more = rows_in(tmp_path / "more.jsonl", a="train", secret="train", unused="validation")
+    start("--tasks", mine, "--set", f"proposer.mix={more}=0.5,builtin=0.5")
+
+    async def play(bus):
+        async with evaluator(bus):
+            return await take(bus, 80), await bus.ask(ValidationQuery(limit=8), ValidationSet)
+
+    proposals, validation = on_bus(broker, play)
+    builtin = [proposal for proposal in proposals if proposal.task.family]
+    of_files = [proposal for proposal in proposals if not proposal.task.family]
+    assert len(builtin) == 20 and all(each.shareable and each.may_guide for each in builtin)
+    assert not any(each.shareable or each.may_guide for each in of_files)
+    assert {each.task.prompt for each in of_files} == {"Make a so."}
+    assert sorted(Counter(each.task.id for each in of_files).values()) == [20, 40]
+    assert [proposal.task.id for proposal in validation.proposals] == ["watched"]
+
+
+def test_two_solvers_each_get_their_own_frontier_also_after_a_kill(broker, start, tmp_path):
+    settings = ["--set=other_runs=strong", "--set=solver.guided=false"]
+    frontiers = {"main": 1, "strong": 4}
+    files = {"main": "curriculum.json", "strong": "curriculum@strong.json"}
+
+    async def practise(run, frontier):
+        saved = tmp_path / "run" / "proposer" / files[run]
+        async with connect(broker.url, run) as bus:
+            for groups in range(16, 129, 16):
+                for proposal in await take(bus, 16):
+                    level = proposal.task.level
+                    results = (
+                        [PASS, FAIL] * 4 if level == frontier else [PASS if level < frontier else FAIL] * 8
+                    )
+                    await bus.publish(
+                        Rewards(id=proposal.id, epoch=1, task_id=proposal.task.id, rewards=results)
+                    )
+                await until(
+                    lambda n=groups: saved.exists() and json.loads(saved.read_bytes())["counted"] == n
+                )
+
+    async def levels(run):
+        async with connect(broker.url, run) as bus:
+            return Counter(proposal.task.level for proposal in await take(bus, 64))
+
+    async def play(_bus):
+        proposer = start(*settings)
+        await asyncio.gather(*(practise(*each) for each in frontiers.items()))
+        proposer.kill()
+        proposer.wait()
+        start(*settings)
+        for run, frontier in frontiers.items():
+            assert (await levels(run))[frontier] > 32
+
+    on_bus(broker, play)

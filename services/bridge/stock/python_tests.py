@@ -1,6 +1,7 @@
 """Turns a stock node's asserts, pytest file or unittest file into tests that our evaluator can run."""
 
 import ast
+import contextlib
 import builtins
 import re
 import sys
@@ -28,10 +29,12 @@ class PythonTests(NamedTuple):
 
 
 def parse(source: str) -> ast.Module | None:
-    try:
-        return ast.parse(textwrap.dedent(source) if source.lstrip("\r\n")[:1] in " \t" else source, _FILE)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    source = textwrap.dedent(source) if source.lstrip("\r\n")[:1] in " \t" else source
+    # The example in RL Swarm's own prompt has a space before `def`, and its proposers copy that.
+    for text in dict.fromkeys((source, re.sub(r"(?m)^ (?=def |class |@)", "", source))):
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            return ast.parse(text, _FILE)
+    return None
 
 
 def read_python_tests(source: str, question: str) -> PythonTests | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 
-from common.bus.messages import CodeTask, Proposal
+from common.bus.messages import Proposal, Task
 from common.errors import BadInput, WaggleError
 from common.language.memory import out_of_memory_explained
 from common.language.policy import add_adapter, copy_weights, load_model
@@ -26,20 +26,29 @@ def choose_checkpoint(folder: RunFolder, latest: bool) -> Checkpoint:
     return checkpoint
 
 
-def answer_tasks(
-    actor: CodeActor, tasks: Sequence[CodeTask], count: int, greedy: bool, on_progress: OnProgress
-) -> list[list[str]]:
-    """`count` answers to each task, and none to a task that is longer than the model's context."""
-    answers: list[list[str]] = [[] for _ in tasks]
+def attempt_tasks(
+    actor: CodeActor, tasks: Sequence[Task], count: int, greedy: bool, on_progress: OnProgress
+) -> list[Attempt | None]:
+    """`count` rollouts of each task, or None for a task that is longer than the model's context."""
+    attempts: list[Attempt | None] = [None] * len(tasks)
 
     def keep(attempt: Attempt) -> None:
-        answers[int(attempt.proposal.id)] = [rollout.turns[-1].text for rollout in attempt.rollouts]
+        attempts[int(attempt.proposal.id)] = attempt
 
     proposals = [Proposal(id=str(index), task=task) for index, task in enumerate(tasks)]
     actor.act(
         list(filter(actor.accepts, proposals)), keep, on_progress, count=count, greedy=greedy, version=0
     )
-    return answers
+    return attempts
+
+
+def answer_tasks(
+    actor: CodeActor, tasks: Sequence[Task], count: int, greedy: bool, on_progress: OnProgress
+) -> list[list[str]]:
+    return [
+        [rollout.turns[-1].text for rollout in attempt.rollouts] if attempt else []
+        for attempt in attempt_tasks(actor, tasks, count, greedy, on_progress)
+    ]
 
 
 @out_of_memory_explained("An export holds the model in fp32, so it needs four bytes for each weight.")

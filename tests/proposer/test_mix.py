@@ -1,0 +1,59 @@
+from collections import Counter
+
+import pytest
+
+from common.config.layers import dump_config, load_config
+from common.errors import BadInput
+from services.proposer.mix import Turns
+
+
+def test_every_stretch_of_turns_has_the_weights_mix():
+    turns = Turns({"a": 1, "b": 0.25, "c": 0.75, "off": 0})
+    taken = [turns.next() for _ in range(80)]
+    assert all(Counter(taken[i : i + 8]) == {"a": 4, "b": 1, "c": 3} for i in range(72))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mix: builtin=0.5, a,b=c.jsonl=2",
+        "mix: [builtin=.5, 'a,b=c.jsonl = 2.0']",
+        "mix:\n  - builtin: 0.5\n  - a,b=c.jsonl: 2",
+        "mix:\n    builtin: 5e-1\n    a,b=c.jsonl: 2",
+    ],
+    ids=["text", "list", "list of pairs", "map"],
+)
+def test_a_mix_reads_the_same_however_it_is_written_and_is_stored_whole(tmp_path, text):
+    (tmp_path / "a,b=c.jsonl").touch()
+    (tmp_path / "mine.yaml").write_text(f"proposer:\n  tasks: owner/name\n  {text}\n")
+    config = load_config([str(tmp_path / "mine.yaml")])
+    assert config.proposer.weights == {"owner/name": 1, "builtin": 0.5, str(tmp_path / "a,b=c.jsonl"): 2}
+    (tmp_path / "config.yaml").write_text(dump_config(config))
+    assert load_config(run_dir=tmp_path) == config
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("proposer.mix=builtin", "as in builtin=0.5"),
+        ("proposer.mix=builtin=-1", "from 0 to 1000"),
+        ("proposer.mix=builtin=nan", "from 0 to 1000"),
+        ("proposer.mix==2", "a source"),
+        ("proposer.mix=builtin=0", "nothing to train on"),
+        ("other_runs=a.b", "a run's name"),
+    ],
+)
+def test_a_wrong_mix_is_refused_with_the_fix(setting, reason):
+    with pytest.raises(BadInput, match=reason):
+        load_config(overrides=[setting])
+
+
+def test_guidance_follows_each_source_unless_it_is_set():
+    def guided(*settings):
+        config = load_config(tasks="owner/name", overrides=settings)
+        return config.guided, config.is_guided("owner/name")
+
+    assert guided() == guided("proposer.mix=builtin=0") == (False, False)
+    assert guided("proposer.mix=builtin=1") == (True, False)
+    assert guided("proposer.mix=builtin=1", "evaluator.judge.mode=judge") == (False, False)
+    assert guided("solver.guided=true") == (True, True)
