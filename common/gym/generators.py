@@ -12,6 +12,7 @@ REFUSED = {
     "codeio": "it makes questions by running other people's programs, outside the sandbox",
     "composite": "it is a mix of other generators, which you can name instead",
     "propositional_logic": "its scorer gives full marks for copying the premises",
+    "sokoban": "even its smallest puzzles are too slow to make",
 }
 
 # Their scorers give full marks to wrong answers, and each question has just one right one to match.
@@ -31,7 +32,7 @@ SLOW = {
     "intermediate_integration": (2, 150),
     "jugs": (1, 300),
     "kakurasu": (3, 300),
-    "knight_swap": (1, 100),
+    "knight_swap": (1, 30),
     "mahjong_puzzle": (3, 300),
     "n_queens": (4, 300),
     "number_sequence": (3, 300),
@@ -39,7 +40,6 @@ SLOW = {
     "polynomial_multiplication": (2, 150),
     "puzzle24": (2, 60),
     "rearc": (5, 150),
-    "sokoban": (1, 40),
     "sudoku": (3, 100),
     "tsumego": (3, 300),
     "zebra_puzzles": (2, 200),

@@ -156,7 +156,6 @@ _GUARDS: dict[str, Guard] = {
     "rubiks_cube": _spelt(r"(\d?[A-Z]w?['\d]*(\s+|$))+"),
     "rush_hour": _spelt(r"([A-Z][-+]\d+[\s,]*)+"),
     "simple_integration": _is_formula,
-    "sokoban": _spelt(r"[LRUD\s]+"),
     "survo": _adds_nothing(),
     "time_intervals": _adds_nothing("day", "days"),
     "word_sorting": _adds_nothing(),
