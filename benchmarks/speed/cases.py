@@ -23,6 +23,7 @@ _SIZES = ["solver.lora_rank=0", "solver.tasks_per_step=4", "solver.group_size=8"
 _FIXED = {
     "proposer.curriculum": "uniform",
     "solver.device": "cpu",
+    "solver.cooldown": 0,
     "solver.guided": False,
     "solver.min_reward_gap": 0,
     "solver.validate_every": 0,

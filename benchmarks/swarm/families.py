@@ -12,6 +12,7 @@ SOLVER = {
     "group_size": 4,
     "max_new_tokens": 96,
     "learning_rate": 2e-4,
+    "cooldown": 0,
     "guided": False,
     "validate_every": 0,
 }

@@ -35,6 +35,10 @@ class Config(Section):
     def guided(self) -> bool:
         return any(self.is_guided(source) for source, weight in self.proposer.weights.items() if weight)
 
+    def pace(self, step: int) -> float:
+        """The share of the learning rate that a step takes. The last takes a little, and none takes none."""
+        return min(1.0, (self.steps - step + 1) / max(1.0, self.solver.cooldown * self.steps))
+
     def is_guided(self, source: str) -> bool:
         if self.solver.guided is not None:
             return self.solver.guided

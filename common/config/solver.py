@@ -34,6 +34,8 @@ class SolverConfig(Section):
     """The temperature of sampling, which the update uses too."""
     learning_rate: float | None = Field(None, ge=0)
     """AdamW's learning rate. By default 1e-4 under LoRA and otherwise 1e-5, times 4 when `guided`."""
+    cooldown: float = Field(0.5, ge=0, le=1)
+    """The share of `steps`, at the end, over which the learning rate falls in a line towards 0."""
     max_grad_norm: float = Field(1.0, gt=0)
     """Longer gradients are scaled down to this length."""
     updates_per_step: int = Field(1, ge=1, le=64)
@@ -45,7 +47,9 @@ class SolverConfig(Section):
     skip_flat_groups: bool = True
     """Leave flat groups out of the update, to which they add nothing. Off is for timing."""
     guided: bool | None = None
-    """Add the task's reference to a group in which nothing passed. By default, only for built-in tasks."""
+    """Add the task's reference to a group in which a rollout failed. By default, only for built-in tasks."""
+    negative_weight: float | None = Field(None, ge=0, le=1)
+    """How much a rollout that did worse than its group is pushed down. By default 1, or 0 when `guided`."""
     loss_average: Literal["tokens", "constant"] = "tokens"
     """Divide the loss by the step's completion tokens, or by rollouts times `max_new_tokens`."""
     clip_low: float = Field(0.2, ge=0, lt=1)
@@ -71,6 +75,10 @@ class SolverConfig(Section):
     """How long a group waits for its rewards before it counts as unscored."""
     vllm: VllmConfig = Field(default_factory=VllmConfig)
     trl: TrlConfig = Field(default_factory=TrlConfig)
+
+    @property
+    def weight_of_negatives(self) -> float:
+        return float(not self.guided) if self.negative_weight is None else self.negative_weight
 
     @property
     def least_token_budget(self) -> int:

@@ -13,7 +13,7 @@ from common.config.solver import SolverConfig
 from common.language.loss import grpo_loss
 from common.language.network import Example
 from common.language.policy import Policy
-from common.learning.credit import credited, group_advantages, with_guidance
+from common.learning.credit import credited, group_advantages, softened, with_guidance
 from common.learning.protocols import OnProgress, Scored, Tensors
 
 log = structlog.get_logger()
@@ -50,7 +50,8 @@ class GrpoLearner:
         )
         self._await_records()
 
-    def learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
+    def learn(self, groups: Sequence[Scored], on_progress: OnProgress, pace: float = 1) -> dict[str, float]:
+        self._optimizer.param_groups[0]["lr"] = learning_rate(self._config) * pace
         network = self._policy.network
         network.work.clear()
         try:
@@ -120,7 +121,7 @@ class GrpoLearner:
         for group in groups:
             credit = group_advantages(group.rewards, config.scale_advantages, config.min_reward_gap)
             before = len(examples)
-            for example, advantage, logps in credited(group, credit):
+            for example, advantage, logps in credited(group, softened(credit, config.weight_of_negatives)):
                 # A flat group counts in the divisor, so skipping it saves time and changes nothing else.
                 divisor += (
                     len(example.completion) if config.loss_average == "tokens" else config.max_new_tokens

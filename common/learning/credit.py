@@ -23,14 +23,18 @@ def group_advantages(rewards: Sequence[float | None], scale: bool = True, min_ga
     return [0.0 if reward is None else (reward - mean) / spread for reward in rewards]
 
 
+def softened(advantages: Sequence[float], negative_weight: float) -> list[float]:
+    return [each if each > 0 else each * negative_weight for each in advantages]
+
+
 def guide(group: Scored) -> Scored | None:
-    """The group with its known solution as one more rollout, if it has one and no rollout passed.
+    """The group with its known solution as one more rollout, if it has one and a rollout failed.
 
     Rewards can only strengthen what the policy already does now and then. A small model never samples the
     answer to many tasks, and without this it drifts towards the few kinds of answer that it does.
     """
     attempt, scored = group.attempt, [reward for reward in group.rewards if reward is not None]
-    if attempt.guide is None or not scored or max(scored) >= 1:
+    if attempt.guide is None or not scored or min(scored) >= 1:
         return None
     return Scored(replace(attempt, trace=(*attempt.trace, attempt.guide)), (*group.rewards, 1.0))
 

@@ -66,8 +66,8 @@ class Actor(Protocol):
 
 
 class Learner(Protocol):
-    def learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
-        """Update the policy. The metrics include `groups_trained`."""
+    def learn(self, groups: Sequence[Scored], on_progress: OnProgress, pace: float = 1) -> dict[str, float]:
+        """Update the policy, at `pace` times the learning rate. The metrics include `groups_trained`."""
 
     def weights(self) -> Tensors:
         """The weights that training changes."""

@@ -1,4 +1,4 @@
-"""Reads a little Python that a model wrote, without running any of it."""
+"""Reads a little Python that a model or a person wrote, without running any of it."""
 
 import ast
 import warnings
@@ -20,6 +20,12 @@ def parse(source: str) -> ast.Module | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     return tree
+
+
+def tidied(source: str) -> str:
+    """In Python's standard layout, unless reprinting would lose a comment or it is no small program."""
+    tree = None if "#" in source else parse(source)
+    return source if tree is None else ast.unparse(tree)
 
 
 def expression(source: str) -> ast.expr | None:

@@ -84,6 +84,8 @@ class Scorer:
         return self._judge.screen(task, answers, rewards) if self._config.judge.peers else rewards
 
     def fitness(self, task: Task, *, local: bool = True) -> Fitness:
+        if local and self._function and not isinstance(task, CodeTask) and _lacks_tests(task):
+            return Fitness(fit=True)
         if not local or not isinstance(task, CodeTask):
             return self._grader.fitness(task, local=local)
         if self._config.judge.mode != "execution" and not self._has_runnable_tests(task):
@@ -118,4 +120,4 @@ class Scorer:
 
 
 def _lacks_tests(task: Task) -> bool:
-    return isinstance(task, CodeTask) and not task.tests
+    return not task.tests if isinstance(task, CodeTask) else task.reference is None and not task.scorer

@@ -31,9 +31,7 @@ def evaluate(
     latest: Latest = False,
     out: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FOLDER", help="Where a run's plot and answers go, if not into its folder."
-        ),
+        typer.Option(metavar="FOLDER", help="Where a run's plot and answers go, if not into its folder."),
     ] = None,
     threads: Threads = None,
     overrides: Overrides = None,

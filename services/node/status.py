@@ -15,7 +15,7 @@ from services.node.wording import step_line
 # fmt: off
 _REFUSALS = (
     "not_listed", "unsigned", "muted", "malformed", "over_rate", "repeated", "held_out", "suspect", "unfit",
-    "flat", "needless", "slow", "unlikely",
+    "unknown_questions", "flat", "needless", "slow", "unlikely",
 )
 # fmt: on
 

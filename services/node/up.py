@@ -37,6 +37,7 @@ def up(
     from common.config.layers import load_config
     from common.logs import notice
     from common.runs.folder import RunFolder
+    from services.node.gym_extra import require_gym
     from services.node.membership import check_swarm
     from services.node.node import run_node
 
@@ -57,6 +58,7 @@ def up(
         identity=identity,
         share_tasks=share_tasks,
     )
+    require_gym(config.proposer.weights)
     if config.swarm.enabled:
         check_swarm(config.swarm, run_dir)
     elif swarm is None and (identity or share_tasks or config.swarm.peers or config.swarm.listen):

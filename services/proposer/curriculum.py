@@ -19,7 +19,8 @@ V = TypeVar("V")
 
 EXPLORATION = 0.05  # the share of draws that ignore the rewards
 REVIEW, MASTERED = 0.05, 0.85  # the share of draws that go back to a topic whose solve rate is above this
-SHARPNESS = 3  # a topic's weight is its chance of a mixed group, to this power
+# A topic's weight is its chance of teaching, to this power. With guidance most teach, and variety counts.
+SHARPNESS, GUIDED_SHARPNESS = 6, 3
 GUIDED_WORTH = 0.75  # of a group of failures that gets the reference, against a mixed one
 CANDIDATES, MEMBERS = 256, 32  # topics and tasks weighed for a draw, so that it costs the same in any source
 REST = 8  # draws before a topic may come again
@@ -177,7 +178,9 @@ class Curriculum:
         group_size = min(max(self._group_size, 2), 32)  # one rollout is never mixed; very many always are
         mixed, failed = belief.tally.chances_of_group(belief.prior, group_size)
         worth = mixed + GUIDED_WORTH * failed if guided and task.reference is not None else mixed
-        return worth**SHARPNESS + 1e-12  # `choices` refuses weights that are all zero
+        return (
+            worth ** (GUIDED_SHARPNESS if guided else SHARPNESS) + 1e-12
+        )  # `choices` refuses weights that are all zero
 
     def _level_rates(self) -> dict[int | None, float]:
         rates: dict[int | None, float] = {None: self._tally(self.memory.levels, "None").rate(0.25)}

@@ -176,7 +176,8 @@ class Loop:
         on_progress = self.worker.report("learning", step)
         started = time.monotonic()
         foreign = await self._choose_foreign()
-        learned = await self.worker.run(lambda: self.learner.learn([*groups, *foreign], on_progress))
+        pace = self.config.pace(step)
+        learned = await self.worker.run(lambda: self.learner.learn([*groups, *foreign], on_progress, pace))
         self.flat_steps = 0 if learned["groups_trained"] else self.flat_steps + 1
         if self.flat_steps == _FLAT_STEPS_TO_WARN:
             log.warning(
@@ -187,6 +188,8 @@ class Loop:
         return {
             "reward_mean": statistics.fmean(values),
             "pass_rate": _passed(graded) / len(values),
+            "groups_sampled": len(groups),
+            "groups_mixed": sum(_is_mixed(rewards) for _, rewards in graded),
             **learned,
             "foreign_groups": len(foreign),
             "unscored": sum(group.rewards.count(None) for group in groups),
@@ -243,6 +246,10 @@ class Loop:
             return await asyncio.Future()
 
         return await first_of(job, complain())
+
+
+def _is_mixed(rewards: Sequence[Reward]) -> bool:
+    return len({reward.verdict == "passed" for reward in rewards if reward.value is not None}) == 2
 
 
 def _passed(graded: list[Graded]) -> int:

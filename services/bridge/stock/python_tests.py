@@ -1,8 +1,8 @@
 """Turns a stock node's asserts, pytest file or unittest file into tests that our evaluator can run."""
 
 import ast
-import contextlib
 import builtins
+import contextlib
 import re
 import sys
 import textwrap

@@ -26,5 +26,5 @@ class Family:
     wordings: Sequence[str]  # each completes "a function that returns ..."
     k: Sequence[int | str | None] = (None,)
     given: str = "True"  # keeps out inputs on which the wordings leave the answer open, such as ties
-    solution: str = ""  # the reference as a model should learn to write it, where that differs
+    solution: str = ""  # the reference of a held-out task, where that differs
     misses: Sequence[str] = ()  # plausible wrong answers, besides those that `cases.SLIPS` derives

@@ -12,6 +12,7 @@ from common.language.policy import Policy
 from common.language.prompts import Formats
 from common.language.sampler import Request
 from common.learning.protocols import Adopted, Attempt, OnProgress, Tensors
+from common.text.python_source import tidied
 from services.solver.language.surprise import surprises
 
 MAX_FOREIGN_PROMPT = 1024  # tokens, in a task that a peer wrote
@@ -92,14 +93,15 @@ class CodeActor:
         # The learner gets the sampled ids: decoding and encoding again would not give them back.
         examples = tuple(Example(request.prompt, each.ids) for each in group)
         rollouts = tuple(Rollout(turns=(turn,)) for turn in turns)
-        guide = None
-        if (
-            self._config.guided
-            and proposal.may_guide
-            and proposal.task.reference
-            and proposal.origin == "local"
-        ):
-            ids = form.completion(proposal.task.reference)
-            guide = Example(request.prompt, ids) if len(ids) <= request.limit else None
+        guide = self._guide(proposal, request)
         logps = tuple(each.logps for each in group if each.logps is not None)
         return Attempt(proposal, rollouts, sum(len(each.ids) for each in group), examples, guide, logps)
+
+    def _guide(self, proposal: Proposal, request: Request) -> Example | None:
+        task = proposal.task
+        if not (self._config.guided and proposal.may_guide and proposal.origin == "local" and task.reference):
+            return None
+        # Tabs and stray spaces would be most of what the model finds new in a reference.
+        reference = tidied(task.reference) if task.kind == "code" else task.reference
+        ids = self._formats.of(task).completion(reference)
+        return Example(request.prompt, ids) if len(ids) <= request.limit else None

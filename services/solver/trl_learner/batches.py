@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from common.config.solver import SolverConfig
 from common.config.trl import loss_of
 from common.language.network import Example, Ids
-from common.learning.credit import EPSILON, credited, group_advantages
+from common.learning.credit import EPSILON, credited, group_advantages, softened
 from common.learning.protocols import Scored
 
 _AVERAGED_OVER_TOKENS = ("dapo", "bnpo", "cispo", "vespo")  # the other losses are averaged over rollouts
@@ -58,7 +58,7 @@ def make_batches(
     whole = trained = 0
     for group, credit in zip(groups, _advantages(groups, config), strict=True):
         before = len(rows)
-        for example, advantage, logps in credited(group, credit):
+        for example, advantage, logps in credited(group, softened(credit, config.weight_of_negatives)):
             masked = trl.mask_truncated_completions and not is_over(example.completion)
             # As in TRL, a masked rollout has no tokens but is still a rollout. A flat one counts in full.
             whole += (0 if masked else len(example.completion)) if by_tokens else 1

@@ -14,7 +14,7 @@ from common.config.solver import SolverConfig
 from common.errors import BadInput
 from common.language.learner import learning_rate
 from common.language.policy import Policy, load_policy
-from common.language.prompts import CodeFormat
+from common.language.prompts import Formats
 from common.learning.credit import with_guidance
 from common.learning.protocols import OnProgress, Scored, Tensors
 from services.solver.trl_learner import zero
@@ -38,7 +38,7 @@ class TrlLearner:
 
         self._policy, self._config = policy, config
         self._parameters = policy.trained_weights()
-        self._format = CodeFormat(policy.tokenizer, policy.end_ids)
+        self._formats = Formats(policy.tokenizer, policy.end_ids)
         self._twin = Twin(policy.model, in_fp32=bool(path) or not bf16)
         self._trainer = FedTrainer(self._twin.model, policy.tokenizer, config, bf16, deepspeed)
         self._moments: Moments
@@ -57,16 +57,16 @@ class TrlLearner:
         # Filed under a weight's name, so that the packed learner can read the checkpoint too.
         self._entropy_key = f"{next(iter(self._parameters))}:entropy_control"
 
-    def learn(self, groups: Sequence[Scored], on_progress: OnProgress) -> dict[str, float]:
+    def learn(self, groups: Sequence[Scored], on_progress: OnProgress, pace: float = 1) -> dict[str, float]:
         config = self._config
         groups, guided = with_guidance(groups)
-        batches, trained = make_batches(groups, config, self._format.is_over, self._policy.device)
+        batches, trained = make_batches(groups, config, self._formats.has_ended, self._policy.device)
         metrics: dict[str, float] = {"groups_trained": trained}
         if config.guided:
             metrics["groups_guided"] = guided
         passes = config.updates_per_step if batches else 0
         for turn in range(passes):
-            self._set_learning_rate()
+            self._set_learning_rate(pace)
             sums: dict[str, float] = defaultdict(float)
             entropy_control = self._trainer.entropy_control
             for index, batch in enumerate(batches):
@@ -104,11 +104,13 @@ class TrlLearner:
             weight, entropy = state[self._entropy_key].tolist()
             self._trainer.entropy_control = weight, entropy
 
-    def _set_learning_rate(self) -> None:
+    def _set_learning_rate(self, pace: float) -> None:
         warmup = self._config.trl.warmup_steps
         optimizer: Any = self._trainer.optimizer
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate(self._config) * (min(1, self._updates / warmup) if warmup else 1)
+            group["lr"] = (
+                learning_rate(self._config) * pace * (min(1, self._updates / warmup) if warmup else 1)
+            )
 
     def _backward(self, batch: Batch, last: bool) -> dict[str, float]:
         config = self._config

@@ -56,6 +56,7 @@ PROPOSED_TESTS = {
     "a later constant": "def test_a():\n    assert half(3) == DUE\nDUE = 1.5\n",
     "a loop": "for n in range(4):\n    assert half(n) * 2 == n\n",
     "one assert": "assert half(3) == 1.5",
+    "a space before def": "import pytest\n\n def test_a():\n    assert half(3) == 1.5\n",
     "asserts on one line": "assert half(2) == 1; assert half(3) == 1.5",
     "indented": "  def test_a():\n      assert half(3) == 1.5\n",
     "a JSON list": ["assert half(2) == 1", "assert half(3) == 1.5"],

@@ -1,0 +1,1 @@
+"""What docs/results.md needs besides `waggle up` and `waggle eval`."""
