@@ -16,7 +16,7 @@ def describe(run_dir: Path) -> str:
     minutes = sum(row["seconds"] for row in rows) / 60
     lines = [
         f"{run_dir}: {config.proposer.curriculum}, {len(rows)} steps in {minutes:.1f} minutes",
-        f"  of {sampled} groups, {trained / sampled:.1%} had advantages, and {mixed / sampled:.1%} were mixed",
+        f"  of {sampled} groups, {trained / sampled:.1%} were trained, {mixed / sampled:.1%} were mixed",
     ]
     rollouts = accumulate(row["groups_sampled"] * config.solver.group_size for row in rows)
     lines += [

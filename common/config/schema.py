@@ -18,7 +18,7 @@ class Config(Section):
     """Runs on the same broker, each with a solver of its own, that the proposer and evaluator serve too."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Seeds the sampling and, outside a swarm, the order of tasks. It never changes which are held out."""
-    steps: int = Field(120, ge=1)
+    steps: int = Field(250, ge=1)
     """The total number of steps to reach."""
     threads: int | None = Field(None, ge=1, le=4096)
     """CPU threads for the whole node. By default, one for each core that it may use."""
@@ -33,7 +33,12 @@ class Config(Section):
 
     @property
     def guided(self) -> bool:
-        return any(self.is_guided(source) for source, weight in self.proposer.weights.items() if weight)
+        return self.guided_share > 0
+
+    @property
+    def guided_share(self) -> float:
+        weights = self.proposer.weights
+        return sum(weights[source] for source in filter(self.is_guided, weights)) / sum(weights.values())
 
     def pace(self, step: int) -> float:
         """The share of the learning rate that a step takes. The last takes a little, and none takes none."""

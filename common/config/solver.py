@@ -33,7 +33,7 @@ class SolverConfig(Section):
     temperature: float = Field(0.8, ge=0.01, le=10)
     """The temperature of sampling, which the update uses too."""
     learning_rate: float | None = Field(None, ge=0)
-    """AdamW's learning rate. By default 1e-4 under LoRA and otherwise 1e-5, times 4 when `guided`."""
+    """AdamW's learning rate. By default 1e-4 under LoRA, else 1e-5; 8e-4 and 4e-5 if most is guided."""
     cooldown: float = Field(0.5, ge=0, le=1)
     """The share of `steps`, at the end, over which the learning rate falls in a line towards 0."""
     max_grad_norm: float = Field(1.0, gt=0)
@@ -49,7 +49,7 @@ class SolverConfig(Section):
     guided: bool | None = None
     """Add the task's reference to a group in which a rollout failed. By default, only for built-in tasks."""
     negative_weight: float | None = Field(None, ge=0, le=1)
-    """How much a rollout that did worse than its group is pushed down. By default 1, or 0 when `guided`."""
+    """How much a rollout that did worse than its group is pushed down. By default 1, or 0 if it is guided."""
     loss_average: Literal["tokens", "constant"] = "tokens"
     """Divide the loss by the step's completion tokens, or by rollouts times `max_new_tokens`."""
     clip_low: float = Field(0.2, ge=0, lt=1)
@@ -63,7 +63,7 @@ class SolverConfig(Section):
     token_budget: int | None = Field(None, ge=16)
     """Tokens in one pass of the update, which bounds memory and changes no result. By default 1024, or as
     memory allows up to 8192 on CUDA, and elsewhere 2048 in int16 or bf16."""
-    validate_every: int = Field(20, ge=0)
+    validate_every: int = Field(50, ge=0)
     """Steps between validations, which also run at the start and the end; 0 turns them off."""
     validation_tasks: int = Field(160, ge=1, le=10000)
     """The most validation tasks to use."""
@@ -75,10 +75,6 @@ class SolverConfig(Section):
     """How long a group waits for its rewards before it counts as unscored."""
     vllm: VllmConfig = Field(default_factory=VllmConfig)
     trl: TrlConfig = Field(default_factory=TrlConfig)
-
-    @property
-    def weight_of_negatives(self) -> float:
-        return float(not self.guided) if self.negative_weight is None else self.negative_weight
 
     @property
     def least_token_budget(self) -> int:

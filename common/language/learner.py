@@ -19,15 +19,16 @@ from common.learning.protocols import OnProgress, Scored, Tensors
 log = structlog.get_logger()
 
 FULL_LEARNING_RATE, LORA_LEARNING_RATE = 1e-5, 1e-4
-GUIDED_RATE_FACTOR = 4  # references are a steadier signal than a few rewards
+GUIDED_FULL_RATE, GUIDED_LORA_RATE = 4e-5, 8e-4  # references are a steadier signal than a few rewards
 BETAS = (0.9, 0.99)
 
 
 def learning_rate(config: SolverConfig) -> float:
     if config.learning_rate is not None:
         return config.learning_rate
-    rate = LORA_LEARNING_RATE if config.lora_rank else FULL_LEARNING_RATE
-    return rate * (GUIDED_RATE_FACTOR if config.guided else 1)
+    if config.guided:
+        return GUIDED_LORA_RATE if config.lora_rank else GUIDED_FULL_RATE
+    return LORA_LEARNING_RATE if config.lora_rank else FULL_LEARNING_RATE
 
 
 @dataclass
@@ -121,7 +122,7 @@ class GrpoLearner:
         for group in groups:
             credit = group_advantages(group.rewards, config.scale_advantages, config.min_reward_gap)
             before = len(examples)
-            for example, advantage, logps in credited(group, softened(credit, config.weight_of_negatives)):
+            for example, advantage, logps in credited(group, softened(group, credit, config.negative_weight)):
                 # A flat group counts in the divisor, so skipping it saves time and changes nothing else.
                 divisor += (
                     len(example.completion) if config.loss_average == "tokens" else config.max_new_tokens

@@ -23,8 +23,10 @@ def group_advantages(rewards: Sequence[float | None], scale: bool = True, min_ga
     return [0.0 if reward is None else (reward - mean) / spread for reward in rewards]
 
 
-def softened(advantages: Sequence[float], negative_weight: float) -> list[float]:
-    return [each if each > 0 else each * negative_weight for each in advantages]
+def softened(group: Scored, advantages: Sequence[float], negative_weight: float | None) -> list[float]:
+    """Where a solution is known, pushing failures down adds little, and teaches the policy to try less."""
+    weight = float(group.attempt.guide is None) if negative_weight is None else negative_weight
+    return [each if each > 0 else each * weight for each in advantages]
 
 
 def guide(group: Scored) -> Scored | None:

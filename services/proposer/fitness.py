@@ -29,7 +29,7 @@ class FitnessChecks:
             fitness = await self._check(task)
             self._fit[task.id] = fitness.fit
             if not fitness.fit:
-                self.report(f"Task {task.id:.100} is left out: {fitness.reason.rstrip('.'):.300}.")
+                self._report(f"Task {task.id:.100} is left out: {fitness.reason.rstrip('.'):.300}.")
         return self._fit[task.id]
 
     async def _check(self, task: Task) -> Fitness:
@@ -54,7 +54,7 @@ class FitnessChecks:
                 log.info(f"Waiting for an evaluator to check task {task.id:.100}.")
             await asyncio.sleep(0.2)
 
-    def report(self, reason: str) -> None:
+    def _report(self, reason: str) -> None:
         if len(self.reasons) == MOST_WARNINGS:
             log.debug(reason)
             return

@@ -11,6 +11,7 @@ import structlog
 from common.bus.messages import Task
 from common.config.schema import Config
 from common.errors import BadInput
+from services.proposer.recognition import Catalogue
 from services.proposer.sources import is_public, load_tasks
 
 K = TypeVar("K")
@@ -29,16 +30,25 @@ class Source:
 
 def load_sources(config: Config) -> list[Source]:
     """`proposer.tasks` comes first. Only its held-out tasks are ever scored."""
-    sources = []
+    sources: list[Source] = []
     for name, weight in config.proposer.weights.items():
         tasks, tag = load_tasks(name), ""
         if name != config.proposer.tasks:
             tag = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+            tasks = _without_lookalikes(name, tasks, sources[0])
             tasks = [task.model_copy(update={"id": f"{tag}/{task.id}"}) for task in tasks]
         shareable = is_public(name) or name in config.swarm.shared_sources
         sources.append(Source(name, tag, weight, tasks, shareable, config.is_guided(name)))
         _describe(sources[-1], config)
     return sources
+
+
+def _without_lookalikes(name: str, tasks: Sequence[Task], scored: Source) -> list[Task]:
+    held_out = Catalogue(task for task in scored.tasks if task.split != "train")
+    kept = [task for task in tasks if task.split != "train" or not held_out.recognise(task).held_out]
+    if dropped := len(tasks) - len(kept):
+        log.warning(f"{dropped} of the tasks in {name} are left out, since they resemble held-out ones.")
+    return kept
 
 
 def _describe(source: Source, config: Config) -> None:
@@ -65,9 +75,11 @@ class Turns(Generic[K]):
         self.weights = {key: weight for key, weight in weights.items() if weight}
         self._credit = dict.fromkeys(self.weights, 0.0)
 
-    def next(self) -> K:
-        for key, weight in self.weights.items():
-            self._credit[key] += weight
-        chosen = max(self.weights, key=self._credit.__getitem__)
-        self._credit[chosen] -= sum(self.weights.values())
+    def next(self, without: K | None = None) -> K:
+        """`without` has nothing to give just now, and earns no turns to make up for later."""
+        present = [key for key in self.weights if key != without]
+        for key in present:
+            self._credit[key] += self.weights[key]
+        chosen = max(present, key=self._credit.__getitem__)
+        self._credit[chosen] -= sum(self.weights[key] for key in present)
         return chosen

@@ -19,7 +19,6 @@ from common.runs.folder import RunFolder
 from services.proposer.fitness import FitnessChecks
 from services.proposer.foreign import ForeignTasks
 from services.proposer.mix import Source, Turns, load_sources
-from services.proposer.recognition import Catalogue
 from services.proposer.syllabus import Syllabus
 from services.proposer.validation import validation_order
 from services.proposer.writer.frontier import Frontier
@@ -28,6 +27,7 @@ from services.proposer.writer.service import Writer
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.1
+_WRITER = "writer"
 _VALIDATION_BYTES = MAX_MESSAGE_BYTES // 2  # the tasks travel as one message
 
 
@@ -45,8 +45,6 @@ class Proposer:
         self._validation = validation_order(sources[0].tasks)
         self._foreign = ForeignTasks(config, sources)
         self._syllabuses = {run: Syllabus(config, run, sources, folder) for run in config.runs}
-        held_out = [task for task in sources[0].tasks if task.split != "train"]
-        self._held_out = Catalogue(held_out) if len(sources) > 1 else None
         self._dice = random.Random()
         self._writer = None
         if config.proposer.writer.weight:
@@ -69,14 +67,17 @@ class Proposer:
     async def _propose(self, bus: Bus, run: str) -> None:
         await bus.purge(Proposal)  # an earlier start may have had other tasks
         syllabus, checks = self._syllabuses[run], FitnessChecks(bus)
-        weights: dict[Source | None, float] = {source: source.weight for source in self._sources}
-        turns = Turns(weights | {None: self._config.proposer.writer.weight})
+        weights: dict[Source | str, float] = {source: source.weight for source in self._sources}
+        turns = Turns(weights | {_WRITER: self._config.proposer.writer.weight})
         while True:
             for _ in range(self._config.solver.tasks_per_step - await bus.backlog(Proposal)):
                 proposal = self._foreign.next_proposal() if run == self._config.run else None
-                while proposal is None:  # the writer loses its turn if it has nothing ready
-                    source = turns.next()
-                    proposal = await self._drawn(source, syllabus, checks) if source else self._written()
+                passed_over = None
+                while proposal is None:
+                    if isinstance(source := turns.next(passed_over), Source):
+                        proposal = await self._drawn(source, syllabus, checks)
+                    else:
+                        proposal, passed_over = self._written(), _WRITER
                 await bus.publish(proposal)
             await syllabus.save()
             await asyncio.sleep(_POLL_SECONDS)
@@ -90,7 +91,7 @@ class Proposer:
     async def _drawn(self, source: Source, syllabus: Syllabus, checks: FitnessChecks) -> Proposal:
         while True:
             task = syllabus.draw(source, list(self._syllabuses.values()))
-            if await self._is_fit(task, source, checks):
+            if source.name == "builtin" or await checks.is_fit(task):
                 return Proposal(
                     id=uuid.uuid4().hex, task=task, shareable=source.shareable, may_guide=source.guided
                 )
@@ -100,14 +101,6 @@ class Proposer:
                     f"No task in {source.name} is fit to train on. A task's reference must "
                     "pass its tests, and an empty answer must fail them.\n" + "\n".join(checks.reasons)
                 )
-            await asyncio.sleep(0)
-
-    async def _is_fit(self, task: Task, source: Source, checks: FitnessChecks) -> bool:
-        if source.tag and self._held_out and self._held_out.recognise(task).held_out:
-            name = task.id.removeprefix(f"{source.tag}/")
-            checks.report(f"Task {name:.100} of {source.name} is left out: it resembles a held-out task.")
-            return False
-        return source.name == "builtin" or await checks.is_fit(task)
 
     def _frontier(self) -> Frontier:
         source, task = self._syllabuses[self._dice.choice(self._config.runs)].frontier(self._dice)

@@ -14,6 +14,7 @@ from common.bus.pairing import Pairing
 from common.config.schema import Config
 from common.errors import BadInput
 from common.language.engine import Engine
+from common.language.learner import learning_rate
 from common.language.locating import locate, use_threads
 from common.language.memory import out_of_memory_explained
 from common.language.policy import Policy
@@ -100,7 +101,8 @@ async def _prepare(
     await bus.watch(Group, pairing.notice, foreign=True)
     engine_kind = choose_engine(config.solver, located.placement.device)
     on_loading = worker.report("loading", 0, located.origin.name)
-    solver = config.solver.model_copy(update={"guided": config.guided})
+    rate = learning_rate(config.solver.model_copy(update={"guided": config.guided_share > 0.5}))
+    solver = config.solver.model_copy(update={"guided": config.guided, "learning_rate": rate})
 
     def engine_for(policy: Policy) -> Engine | None:
         return engines.enter_context(open_engine(policy, located, solver, config.seed, part, on_loading))

@@ -183,3 +183,10 @@ def test_a_stuck_function_does_not_outlive_a_killed_command(tmp_path):
     with contextlib.suppress(psutil.NoSuchProcess):
         while function.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.05)
+
+
+def test_a_question_without_an_answer_is_fit_and_scored_by_the_function_alone(scorer):
+    rhymes = scorer("return float(answer.endswith('at'))")
+    question = Question(id="q", prompt="What rhymes with cat?")
+    assert rhymes.fitness(question).fit
+    assert values(rhymes.grade(question, ["hat", "dog"])) == [1, 0]

@@ -6,6 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from common.config.schema import Config
+from common.config.solver import SolverConfig
 from common.language.loss import grpo_loss
 from common.language.network import Example
 from common.learning.checkpoints import WEIGHTS, Checkpoints, Manifest, Origin
@@ -17,6 +19,7 @@ from tests.language.oracle import (
     random_groups,
     relative_error,
     scored,
+    take_gradients,
 )
 from tests.tiny_models import build_model, save_model
 
@@ -58,18 +61,54 @@ def with_guide(examples, rewards, known):
     return replace(group, attempt=replace(group.attempt, guide=known))
 
 
-@pytest.mark.parametrize("rewards", [[1, 0], [1, 1], [None, None]])
-def test_a_group_that_has_a_pass_or_no_score_is_not_guided(rewards):
+@pytest.mark.parametrize("rewards", [[1, None], [1, 1], [None, None]])
+def test_a_group_that_has_no_failure_is_not_guided(rewards):
     first, second, known = random_groups()[0][:3]
     assert guide(with_guide([first, second], rewards, known)) is None
 
 
 def test_a_guide_teaches_just_what_a_sampled_pass_would_have(folder):
     *failures, known = random_groups()[0]
-    _, expected = learn(*make_learner(folder), [scored([*failures, known], [0, 0.1, 0, 0, 1])])
-    metrics, actual = learn(*make_learner(folder, guided=True), [with_guide(failures, [0, 0.1, 0, 0], known)])
+    _, expected = learn(*make_learner(folder), [scored([*failures, known], [0, 0.1, 1, 0, 1])])
+    guided = make_learner(folder, guided=True, negative_weight=1)
+    metrics, actual = learn(*guided, [with_guide(failures, [0, 0.1, 1, 0], known)])
     assert relative_error(actual, expected) == 0
     assert (metrics["groups_guided"], metrics["groups_trained"]) == (1, 1)
+
+
+def test_while_guided_a_failure_is_neither_pushed_down_nor_read(folder):
+    *failures, known = random_groups()[0]
+    policy, learner = make_learner(folder, guided=True, max_grad_norm=1e9)
+    tokens = sum(len(each.completion) for each in [*failures, known])
+    advantage = 0.8 / (0.2**0.5 + 1e-4)  # of the 1 in [0, 0, 0, 0, 1]
+    loss = (
+        -advantage * lone_log_probabilities(policy.model, [known], SolverConfig().temperature).sum() / tokens
+    )
+    loss.backward()
+    expected = take_gradients(policy.model)
+    metrics, actual = learn(policy, learner, [with_guide(failures, [0, 0, 0, 0], known)])
+    assert relative_error(actual, expected) < 1e-4
+    assert metrics["tokens_trained"] == len(known.completion)
+
+
+def test_the_rate_holds_and_then_falls_in_a_line():
+    def paces(steps, cooldown):
+        config = Config(steps=steps, solver=SolverConfig(cooldown=cooldown))
+        return [config.pace(step) for step in range(1, steps + 1)]
+
+    assert paces(8, 0.5) == [1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+    assert (paces(3, 0), paces(1, 0.5), paces(2, 1)) == ([1, 1, 1], [1], [1, 0.5])
+
+
+def test_the_pace_scales_the_update(folder):
+    def moved(pace):
+        _, learner = make_learner(folder, learning_rate=0.01)
+        before = {name: weight.clone() for name, weight in learner.weights().items()}
+        learner.learn([scored(random_groups()[0][:2], [1, 0])], lambda *_: None, pace)
+        return max(float((weight - before[name]).abs().max()) for name, weight in learner.weights().items())
+
+    # AdamW's first update moves a weight by the learning rate, whatever its gradient.
+    assert (moved(1), moved(0.25)) == pytest.approx((0.01, 0.0025), rel=0.01)
 
 
 def test_an_unscored_rollout_changes_nothing_in_the_update(folder):

@@ -55,7 +55,7 @@ def test_the_weights_undo_a_samplers_bias():
 
 def test_each_rollout_keeps_its_own_weight_beside_an_unscored_one_and_a_guide(folder):
     """The sampler was e times surer than the learner of each token of the second rollout, and of no other."""
-    policy, learner = make_learner(folder, guided=True, token_budget=40, **SETTINGS)
+    policy, learner = make_learner(folder, guided=True, negative_weight=1, token_budget=40, **SETTINGS)
     *examples, reference = GROUPS[0]
 
     def sampler(example):

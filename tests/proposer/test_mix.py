@@ -13,6 +13,11 @@ def test_every_stretch_of_turns_has_the_weights_mix():
     assert all(Counter(taken[i : i + 8]) == {"a": 4, "b": 1, "c": 3} for i in range(72))
 
 
+def test_one_that_has_nothing_to_give_is_passed_over_at_once():
+    turns = Turns({"rare": 1e-9, "writer": 1})
+    assert [turns.next(), turns.next(without="writer"), turns.next()] == ["writer", "rare", "writer"]
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -123,7 +123,7 @@ def test_every_group_is_whole_however_little_fits_at_once(policy, rows):
 
 
 def test_only_a_local_reference_that_fits_becomes_a_guide_and_only_when_asked(policy):
-    local = proposal(reference="def f(x):\r\n    return x\r\n")
+    local = proposal(reference="def f( x ): \r\n\treturn (x)\r\n")
     (attempt,) = act(policy, [local], guided=True)
     assert attempt.guide.prompt == attempt.trace[0].prompt
     assert policy.tokenizer.decode(attempt.guide.completion) == "def f(x):\n    return x\n```"
@@ -132,9 +132,15 @@ def test_only_a_local_reference_that_fits_becomes_a_guide_and_only_when_asked(po
         act(policy, [local], guided=False),
         act(policy, [local], guided=True, max_new_tokens=5),
         act(policy, [proposal()], guided=True),
+        act(policy, [local.model_copy(update={"may_guide": False})], guided=True),
         act(policy, [local.model_copy(update={"origin": "peer"})], guided=True),
     ]
-    assert [attempt.guide for (attempt,) in unguided] == [None] * 4
+    assert [attempt.guide for (attempt,) in unguided] == [None] * 5
+
+
+def test_a_reference_keeps_its_comments(policy):
+    (attempt,) = act(policy, [proposal(reference="def f(x):\n  return x  # same")], guided=True)
+    assert "# same" in policy.tokenizer.decode(attempt.guide.completion)
 
 
 def test_a_restored_actor_samples_what_the_original_would_have(policy):

@@ -58,7 +58,7 @@ def make_batches(
     whole = trained = 0
     for group, credit in zip(groups, _advantages(groups, config), strict=True):
         before = len(rows)
-        for example, advantage, logps in credited(group, softened(credit, config.weight_of_negatives)):
+        for example, advantage, logps in credited(group, softened(group, credit, config.negative_weight)):
             masked = trl.mask_truncated_completions and not is_over(example.completion)
             # As in TRL, a masked rollout has no tokens but is still a rollout. A flat one counts in full.
             whole += (0 if masked else len(example.completion)) if by_tokens else 1
