@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from common.config.keys import KEYS, flatten, nest
 from common.config.lists import LIST_KEYS, list_items
-from common.config.paths import with_absolute_paths
+from common.config.paths import SERVED_AT, with_absolute_paths
 from common.config.schema import Config
 from common.config.setting import Setting, literal
 from common.config.settings import file_settings, override_setting, source_settings, variable_settings
@@ -120,7 +120,8 @@ def _merge(settings: list[Setting]) -> dict[str, Any]:
                 value = OmegaConf.to_container(value, resolve=True)
             if key in LIST_KEYS:
                 value = list_items(value, setting)
-            value = with_absolute_paths(key, value, setting.folders)
+            if not (key in SERVED_AT and OmegaConf.select(merged, SERVED_AT[key])):
+                value = with_absolute_paths(key, value, setting.folders)
             if isinstance(value, str) and value.strip().lower() in get_args(KEYS[key].annotation):
                 value = value.strip().lower()
             values[key] = value

@@ -17,6 +17,8 @@ _MAYBE_PATHS = {
     "evaluator.judge.model": "",
     "proposer.writer.model": "",
 }
+# With a server, a model's name is the server's own, even if a folder here is called the same.
+SERVED_AT = {"evaluator.judge.model": "evaluator.judge.url", "proposer.writer.model": "proposer.writer.url"}
 
 
 def with_absolute_paths(key: str, value: Any, folders: tuple[Path, ...]) -> Any:

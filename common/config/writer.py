@@ -5,13 +5,14 @@ from typing import Literal
 from pydantic import Field, model_validator
 
 from common.config.addresses import Address
+from common.config.mix import MAX_WEIGHT
 from common.config.section import Section
 
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class WriterConfig(Section):
-    weight: float = Field(0, ge=0)
+    weight: float = Field(0, ge=0, le=MAX_WEIGHT)
     """The weight of written tasks in the mix, where `proposer.tasks` has 1. At 0 nothing is written."""
     model: str | None = Field(None, min_length=1)
     """A Hub id or a folder, by default SmolLM2-360M-Instruct. With `url`, the server's name for its model."""

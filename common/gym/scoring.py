@@ -140,6 +140,7 @@ _GUARDS: dict[str, Guard] = {
     "coin_flip": _near(1e-3),  # "0" begins every probability
     "complex_arithmetic": _spelt(r"[-+. 0-9ij]+"),  # "nan" is at no distance from anything
     "countdown": _reaches_target,
+    "cryptarithm": _adds_nothing(),
     "fraction_simplification": _adds_nothing("frac", "dfrac"),
     "game_of_life": lambda answer, entry: json.loads(answer) == json.loads(entry["answer"]),
     "graph_color": _colours_each_vertex_once,

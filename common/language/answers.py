@@ -18,7 +18,9 @@ def answer_of(reply: str) -> str:
     """The last answer that is marked as one, or else the whole reply. So a reply has one try."""
     text = reply.replace("\r\n", "\n").rpartition("</think>")[2]
     if OPENING in text or CLOSING in text:
-        text = text.rpartition(OPENING)[2].partition(CLOSING)[0]
+        text = text.rpartition(OPENING)[2].partition(CLOSING)[0].strip()
+        if text.startswith(_BOX) and text == f"{_BOX}{_boxed(text.removeprefix(_BOX))}}}":
+            text = _boxed(text.removeprefix(_BOX))
     elif _BOX in text:
         text = _boxed(text.rpartition(_BOX)[2])
     else:

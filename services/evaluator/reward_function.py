@@ -1,5 +1,7 @@
 """The user's reward function, which sets an answer's value and leaves its verdict as it was found."""
 
+import math
+import time
 from collections.abc import Sequence
 
 from common.bus.messages import Reward, Task
@@ -8,6 +10,7 @@ from services.evaluator.complaints import Complaints
 from services.evaluator.rewards import unscored
 
 _DECLINED = "The reward function returned None."
+_LATE = "The reward function took too long over its group."
 
 
 class RewardFunction:
@@ -22,12 +25,18 @@ class RewardFunction:
     def close(self) -> None:
         self._callee.close()
 
-    def revise(self, task: Task, answers: Sequence[str], rewards: Sequence[Reward]) -> list[Reward]:
-        """What is unscored stays so, lest a fault of the grader become a number."""
-        revised = {
-            answer: reward if reward.value is None else self._call(task, answer, reward)
-            for answer, reward in dict(zip(answers, rewards, strict=True)).items()
-        }
+    def revise(
+        self, task: Task, answers: Sequence[str], rewards: Sequence[Reward], seconds: float = math.inf
+    ) -> list[Reward]:
+        """What is unscored stays so, lest a fault of the grader become a number.
+
+        No call begins after `seconds`.
+        """
+        revised, deadline = dict(zip(answers, rewards, strict=True)), time.monotonic() + seconds
+        for answer, reward in revised.items():
+            if reward.value is not None:
+                is_late = time.monotonic() > deadline
+                revised[answer] = unscored(task, _LATE) if is_late else self._call(task, answer, reward)
         return [revised[answer] for answer in answers]
 
     def score(self, task: Task, answers: Sequence[str]) -> list[Reward]:

@@ -10,7 +10,7 @@ from common.config.evaluator import EvaluatorConfig
 from common.config.schema import Config
 from common.machine import thread_budget
 from common.recent import Recent
-from services.evaluator.foreign import grade_on_proposal
+from services.evaluator.foreign import PROPOSAL_SECONDS, grade_on_proposal
 from services.evaluator.grader import Grader
 from services.evaluator.judge.frozen import Judge
 from services.evaluator.reward_function import RewardFunction
@@ -35,10 +35,12 @@ class Scorer:
     def __init__(self, config: EvaluatorConfig, grader: Grader, threads: int = 1) -> None:
         self._config, self._grader = config, grader
         self._judge = Judge(config.judge, threads)
-        # Peers' text goes to a second process, so that it cannot hang the one that our own steps wait for.
-        self._function, self._foreign_function = (
+        # Peers' text goes its own way, so that it cannot hang what our own steps wait for. Only a local
+        # judge is shared, since a second would double its memory.
+        self._foreign_judge = Judge(config.judge, threads) if config.judge.url else self._judge
+        self._function, self._proposal_function, self._foreign_function = (
             RewardFunction(config.reward, config.function_seconds) if config.reward else None
-            for _ in range(2)
+            for _ in range(3)
         )
         self._lock = threading.Lock()
         self._runnable: Recent[bytes, bool] = Recent(_REMEMBERED_TASKS)
@@ -47,11 +49,14 @@ class Scorer:
         """Raises if the judge or the function is set up wrongly."""
         if self._function:
             self._function.start()
-        if self._config.judge.mode != "execution" or (for_peers and self._config.judge.peers):
+        if self._config.judge.mode != "execution":
             self._judge.start()
+        if for_peers and self._config.judge.peers:
+            self._foreign_judge.start()
 
     def close(self) -> None:
-        for part in (self._judge, self._function, self._foreign_function):
+        functions = self._function, self._proposal_function, self._foreign_function
+        for part in {self._judge, self._foreign_judge, *functions}:
             if part:
                 part.close()
 
@@ -59,7 +64,7 @@ class Scorer:
         """A held-out task is measured by its own tests alone, if it has any that run."""
         if isinstance(task, CodeTask) and self._is_judged(task):
             rewards = self._judge.grade(task, answers)
-        elif self._function and _lacks_tests(task):
+        elif self._function and lacks_tests(task):
             return self._function.score(task, answers)
         else:
             rewards = self._grader.grade(task, answers)
@@ -70,7 +75,8 @@ class Scorer:
     def grade_on_proposal(self, task: Task, answers: Sequence[str]) -> list[Reward]:
         """Our answers to a peer's task. The judge would read what a stranger wrote, so only tests count."""
         rewards = grade_on_proposal(self._grader, task, answers)
-        return self._foreign_function.revise(task, answers, rewards) if self._foreign_function else rewards
+        function = self._proposal_function
+        return function.revise(task, answers, rewards, PROPOSAL_SECONDS) if function else rewards
 
     def review(self, task: Task, answers: Sequence[str], rewards: Sequence[Reward]) -> list[Reward]:
         """A peer's answers, once they have been run. Their rewards can only fall, so the screening holds."""
@@ -81,10 +87,10 @@ class Scorer:
                 old if (new.value or 0) > (old.value or 0) else new
                 for old, new in zip(rewards, revised, strict=True)
             ]
-        return self._judge.screen(task, answers, rewards) if self._config.judge.peers else rewards
+        return self._foreign_judge.screen(task, answers, rewards) if self._config.judge.peers else rewards
 
     def fitness(self, task: Task, *, local: bool = True) -> Fitness:
-        if local and self._function and not isinstance(task, CodeTask) and _lacks_tests(task):
+        if local and self._function and not isinstance(task, CodeTask) and lacks_tests(task):
             return Fitness(fit=True)
         if not local or not isinstance(task, CodeTask):
             return self._grader.fitness(task, local=local)
@@ -119,5 +125,5 @@ class Scorer:
         return runnable
 
 
-def _lacks_tests(task: Task) -> bool:
+def lacks_tests(task: Task) -> bool:
     return not task.tests if isinstance(task, CodeTask) else task.reference is None and not task.scorer

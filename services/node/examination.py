@@ -15,7 +15,7 @@ from common.learning.protocols import Attempt
 from common.machine import thread_budget
 from common.runs.folder import RunFolder
 from services.evaluator.grader import Grader, patient, worker_count
-from services.evaluator.scoring import open_scorer
+from services.evaluator.scoring import Scorer, lacks_tests, open_scorer
 from services.node.changes import Answer, Pair, count_flaws, explain_gain
 from services.node.progress import progress_bar
 from services.node.scores import paired_interval, wilson_interval
@@ -41,6 +41,8 @@ def examine(
     with progress_bar("Downloading the model") as on_download:
         located = locate(config.solver, origin, on_download, training=False)
     policy = located.load(origin.lora_rank if origin else None)
+    # As held-out tasks, which their own tests score wherever they can.
+    tasks = [task.model_copy(update={"split": "test"}) for task in tasks]
 
     def sit(label: str) -> Sitting:
         actor = CodeActor(policy, config.solver, config.seed)
@@ -49,13 +51,19 @@ def examine(
             if count:
                 with progress_bar(label) as on_progress:
                     attempts = attempt_tasks(actor, tasks, count, key == "pass_at_1", on_progress)
-                sitting[key] = _grade(config, threads, attempts, policy.context)
+                sitting[key] = _grade(scorer, threads, attempts, config.solver.max_new_tokens, policy.context)
         return sitting
 
-    sittings = [sit("Answering, before training" if weights else "Answering")]
-    if weights:
-        policy.load_weights(weights)
-        sittings.append(sit("Answering, after training"))
+    with (
+        Grader(patient(config.evaluator), worker_count(config.evaluator, threads)) as grader,
+        open_scorer(config, grader) as scorer,
+    ):
+        if any(map(lacks_tests, tasks)):
+            scorer.start(for_peers=False)  # a wrong setting is told of before minutes of sampling
+        sittings = [sit("Answering, before training" if weights else "Answering")]
+        if weights:
+            policy.load_weights(weights)
+            sittings.append(sit("Answering, after training"))
     report, pairs = compare(tasks, sittings)
     report = {"model": located.origin.name, **report} | ({"k": k} if k else {})
     return report | ({"step": checkpoint.manifest.step} if checkpoint else {}), pairs
@@ -114,24 +122,21 @@ def _rates(passes: dict[str, list[bool]]) -> dict[str, Any]:
     return rates
 
 
-def _grade(config: Config, threads: int, attempts: list[Attempt | None], context: int) -> list[list[Answer]]:
+def _grade(
+    scorer: Scorer, threads: int, attempts: list[Attempt | None], limit: int, context: int
+) -> list[list[Answer]]:
     def grade(attempt: Attempt | None) -> list[Answer]:
         if attempt is None:
             return []
         texts = [rollout.turns[-1].text for rollout in attempt.rollouts]
         rewards = scorer.grade(attempt.proposal.task, texts)
         return [
-            Answer(text, reward, len(completion) >= min(config.solver.max_new_tokens, context - len(prompt)))
+            Answer(text, reward, len(completion) >= min(limit, context - len(prompt)))
             for text, reward, (prompt, completion) in zip(texts, rewards, attempt.trace, strict=True)
         ]
 
     graded: list[list[Answer]] = []
-    with (
-        Grader(patient(config.evaluator), worker_count(config.evaluator, threads)) as grader,
-        open_scorer(config, grader) as scorer,
-        ThreadPoolExecutor(threads) as pool,
-        progress_bar("Grading") as on_progress,
-    ):
+    with ThreadPoolExecutor(threads) as pool, progress_bar("Grading") as on_progress:
         for answers in pool.map(grade, attempts):
             graded.append(answers)
             on_progress(len(graded), len(attempts))

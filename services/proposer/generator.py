@@ -46,8 +46,13 @@ def _called(function: Callable[..., Any], name: str) -> Iterator[Any]:
     parameters = inspect.signature(function).parameters
 
     def call(seed: int) -> Any:
-        return function(seed=seed) if "seed" in parameters else function()
+        if "seed" not in parameters:
+            return function()
+        is_positional = parameters["seed"].kind is inspect.Parameter.POSITIONAL_ONLY
+        return function(seed) if is_positional else function(seed=seed)
 
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise BadInput(f"{name} is `async`. Make it a plain function, which may call `asyncio.run`.")
     needed = [
         each.name
         for each in parameters.values()

@@ -26,7 +26,10 @@ class Catalogue:
         for tasks, is_proposed in ((proposed, True), (others, False)):
             for task in tasks:
                 if task.split != "train":
-                    self._index(_phrases(task.prompt), SHARED_PHRASES)
+                    phrases = _phrases(task.prompt)
+                    # A question as short as `1 + 2 + 3 =` resembles any task with those numbers in it.
+                    if isinstance(task, CodeTask) or len(phrases) >= MARKS:
+                        self._index(phrases, SHARED_PHRASES)
                 if isinstance(task, Question):
                     self._questions[_plain(task.prompt)].append((task, is_proposed))
                     continue

@@ -12,7 +12,7 @@ import structlog
 from common.bus.codec import MAX_MESSAGE_BYTES
 from common.bus.connection import Bus, connect
 from common.bus.lifetime import first_of, run_service, unless_stopped
-from common.bus.messages import Proposal, Rewards, Task, ValidationQuery, ValidationSet
+from common.bus.messages import Proposal, Rewards, ValidationQuery, ValidationSet
 from common.config.schema import Config
 from common.errors import BadInput
 from common.runs.folder import RunFolder

@@ -59,7 +59,12 @@ def test_a_peer_that_is_down_at_the_start_is_named_once_and_joined_when_it_comes
 
 
 def test_a_dead_or_hung_daemon_is_replaced_and_leaves_nothing_behind(network, said, monkeypatch):
+    def nodes():
+        gc.collect()
+        return sum(type(thing) is Node for thing in gc.get_objects())
+
     async def scenario():
+        of_other_tests = nodes()
         a, b = await network.connected(2)
         address, descriptors = b.address, psutil.Process().num_fds()
         monkeypatch.setattr(keeper, "HUNG_SECONDS", 2)
@@ -74,9 +79,9 @@ def test_a_dead_or_hung_daemon_is_replaced_and_leaves_nothing_behind(network, sa
         assert (b.address, len(b.daemons())) == (address, 1)
 
         def is_tidy():
-            gc.collect()
-            nodes = sum(type(thing) is Node for thing in gc.get_objects())
-            return psutil.Process().num_fds() <= descriptors and nodes <= 2 and not b.problem
+            return (
+                nodes() <= of_other_tests + 2 and psutil.Process().num_fds() <= descriptors and not b.problem
+            )
 
         await until(is_tidy)
 

@@ -28,6 +28,8 @@ def verdicts(grader, task, *replies):
         ("<think><answer>Quito</answer></think>So \\boxed{Lima}!", "passed"),
         ("Let me see.\nFinal answer: Lima", "passed"),
         ("<answer>Lima</answer><answer>Quito</answer>", "wrong answer"),
+        ("<answer>\\boxed{Lima}</answer>", "passed"),
+        ("<answer>\\boxed{Lima} or \\boxed{Quito}</answer>", "wrong answer"),
         ("Lima, Quito", "wrong answer"),
         ("<answer></answer>Lima", "no code"),
     ],

@@ -190,3 +190,8 @@ def test_a_question_without_an_answer_is_fit_and_scored_by_the_function_alone(sc
     question = Question(id="q", prompt="What rhymes with cat?")
     assert rhymes.fitness(question).fit
     assert values(rhymes.grade(question, ["hat", "dog"])) == [1, 0]
+
+
+def test_on_a_peers_task_a_slow_function_is_not_called_for_every_answer(scorer, add_task):
+    slow = scorer("import time; time.sleep(2.1); return 1")
+    assert values(slow.grade_on_proposal(add_task, [RIGHT, WRONG]))[:2] == [1, None]

@@ -105,6 +105,8 @@ def test_a_function_loaded_in_our_process_gets_its_own_common_and_leaves_ours(so
         ("def generate(:", "line 1: SyntaxError"),
         ("def generated(): pass", "Did you mean generated"),
         ("def generate(): pass", "returned None"),
+        ("def generate(seed, /): pass", "returned None"),
+        ("async def generate(): pass", "plain function"),
         ("def generate(count): pass", "needs `count`"),
         ("def generate(): return [{'prompt': {1}}]", "task 1 is not plain data"),
         ("def generate(): return ['a']", "task 1: expected a dict"),
@@ -152,9 +154,20 @@ def test_a_table_holds_questions_code_and_tasks_without_tests(tmp_path):
         ({"question": "Why?", "answer": ""}, "`answer` is empty"),
         ({"question": "Why?", "answer": ["a", "b"]}, "must be text"),
         ({"id": 1, "prompt": "Write f.", "checks": ["assert f()"]}, "there is no `tests`"),
+        ({"id": 1, "prompt": "Write f.", "answer": "def f(): pass", "test": "f()"}, "there is no `tests`"),
     ],
 )
 def test_a_row_that_only_seems_to_need_no_check_is_refused(tmp_path, row, words):
     (tmp_path / "tasks.jsonl").write_text(json.dumps(row))
     with pytest.raises(BadInput, match=words):
         load_tasks(str(tmp_path / "tasks.jsonl"))
+
+
+def test_a_very_small_or_large_number_is_spelt_out_as_a_reply_would(tmp_path):
+    (tmp_path / "tasks.jsonl").write_text(
+        '{"prompt": "a", "answer": 0.00001}\n{"prompt": "b", "answer": 1e20}'
+    )
+    assert [task.reference for task in load_tasks(str(tmp_path / "tasks.jsonl"))] == [
+        "0.00001",
+        "1" + "0" * 20,
+    ]

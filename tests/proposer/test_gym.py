@@ -24,6 +24,11 @@ def test_the_recipe_has_every_split_of_every_family_and_no_question_twice(tasks)
     assert is_public("reasoning-gym")
 
 
+def test_no_one_answer_solves_much_of_a_family(tasks):
+    answers = [task.reference for task in tasks if task.family == "gcd"]
+    assert answers.count("1") < 0.35 * len(answers)  # over half, as the package draws them
+
+
 def test_a_generators_questions_are_the_same_in_any_company_and_hash_order(tasks, monkeypatch):
     monkeypatch.setenv("PYTHONHASHSEED", "123")
     again = load_tasks("reasoning-gym: Leg-Counting, gcd,")

@@ -1,10 +1,13 @@
+import json
 from collections import Counter
 
 import pytest
 
+from common.bus.messages import CodeTask
 from common.config.layers import dump_config, load_config
 from common.errors import BadInput
-from services.proposer.mix import Turns
+from services.proposer.foreign import ForeignTasks
+from services.proposer.mix import Turns, load_sources
 
 
 def test_every_stretch_of_turns_has_the_weights_mix():
@@ -62,3 +65,26 @@ def test_guidance_follows_each_source_unless_it_is_set():
     assert guided("proposer.mix=builtin=1") == (True, False)
     assert guided("proposer.mix=builtin=1", "evaluator.judge.mode=judge") == (False, False)
     assert guided("solver.guided=true") == (True, True)
+
+
+def test_a_mixed_in_copy_of_a_held_out_task_is_gone_before_anything_can_see_it(tmp_path):
+    prompt = "Write a function that finds the longest run of equal items in a list, and returns its length."
+    secret = {"id": 1, "prompt": prompt, "tests": ["assert f([1, 1]) == 2"], "split": "test"}
+    other = {"id": 2, "prompt": "Add one.", "tests": ["assert g(7) == 8"], "split": "train"}
+    copy = secret | {"prompt": f"Please: {prompt}", "split": "train"}
+    for name, rows in (("mine", [secret, other]), ("more", [copy, other])):
+        (tmp_path / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    config = load_config(
+        tasks=str(tmp_path / "mine.jsonl"), overrides=[f"proposer.mix={tmp_path}/more.jsonl=1"]
+    )
+    _, more = sources = load_sources(config)
+    assert [task.prompt for task in more.tasks] == ["Add one."]
+    assert ForeignTasks(config, sources).recognise(CodeTask(**copy | {"id": "theirs"})).held_out
+
+
+def test_a_served_models_name_is_not_taken_for_a_folder_here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my-judge").mkdir()
+    named, served = "evaluator.judge.model=my-judge", "evaluator.judge.url=http://127.0.0.1:1"
+    assert load_config(overrides=[named]).evaluator.judge.model == str(tmp_path / "my-judge")
+    assert load_config(overrides=[named, served]).evaluator.judge.model == "my-judge"

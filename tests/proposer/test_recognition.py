@@ -1,6 +1,6 @@
 import pytest
 
-from common.bus.messages import CodeTask, StdioTest
+from common.bus.messages import CodeTask, Question, StdioTest
 from services.proposer.families import builtin_tasks
 from services.proposer.recognition import Catalogue
 from services.proposer.sources import is_public, load_tasks
@@ -82,3 +82,10 @@ def test_only_sources_that_everybody_has_are_public(tmp_path, monkeypatch):
     assert all(map(is_public, ["builtin", "google-research-datasets/mbpp:full", "deepmind/code_contests"]))
     (tmp_path / "deepmind" / "code_contests").mkdir(parents=True)
     assert not any(map(is_public, ["tasks.jsonl", "my-firm/tasks", "deepmind/code_contests"]))
+
+
+def test_a_short_held_out_question_does_not_claim_code_that_has_its_numbers():
+    catalogue = Catalogue([Question(id="q", prompt="1 + 2 + 3 =", reference="6", split="test")])
+    code = CodeTask(id="c", prompt="Sum a list.", tests=("assert total([1, 2, 3]) == 6",))
+    assert not catalogue.recognise(code).held_out
+    assert catalogue.recognise(Question(id="theirs", prompt="1 + 2 + 3 =")).held_out

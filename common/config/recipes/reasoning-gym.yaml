@@ -2,5 +2,5 @@
 proposer:
   tasks: reasoning-gym
 solver:
-  max_new_tokens: 64
+  max_new_tokens: 128
   guided: true

@@ -59,7 +59,9 @@ class Judge:
             for index, reward in enumerate(rewards)
             if reward.value
         }
-        opinions, screened = self._ask(questions.values()), list(rewards)
+        # One at a time, so that our own groups get their turn between them.
+        opinions = {each: self._ask([each])[each] for each in dict.fromkeys(questions.values())}
+        screened = list(rewards)
         for index, question in questions.items():
             probability, reason = opinions[question]
             if probability is None or probability < self._config.pass_mark:

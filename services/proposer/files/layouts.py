@@ -43,7 +43,7 @@ def read_task(row: Row, needs_id: bool = True) -> Draft | None:
         draft = _human_eval(row)
     elif "public_tests" in row.fields or "private_tests" in row.fields:
         draft = _code_contests(row)
-    elif is_question(row):
+    elif is_question(row) and (row.has("kind") or not _misnames_tests(row)):
         draft = _labelled(row, read_question(row), needs_id=False)
     elif _hides_tests(row):
         raise row.missing("tests")
@@ -69,11 +69,15 @@ def size(task: Task) -> int:
 
 def _hides_tests(row: Row) -> bool:
     """A task may have no tests, but tests under another name must not pass for none."""
-    others = {name[:80]: value for name, value in row.fields.items() if name not in FIELDS or name == "test"}
-    is_misnamed = get_close_matches("tests", others, cutoff=0.7) or any(
-        "assert " in str(v) for v in others.values()
+    return "tests" not in row.fields and (_misnames_tests(row) or "prompt" not in row.fields)
+
+
+def _misnames_tests(row: Row) -> bool:
+    known = {*FIELDS, "question", "answer"} - {"test"}
+    others = {name[:80]: value for name, value in row.fields.items() if name not in known}
+    return "tests" not in row.fields and bool(
+        get_close_matches("tests", others, cutoff=0.7) or any("assert " in str(v) for v in others.values())
     )
-    return "tests" not in row.fields and bool(is_misnamed or "prompt" not in row.fields)
 
 
 def _own(row: Row, needs_id: bool) -> Draft:

@@ -1,6 +1,7 @@
 """A row that is a question: it has an answer, and no tests."""
 
 import re
+from decimal import Decimal
 
 from common.bus.messages import Question
 from common.language.answers import MAX_CHARACTERS, answer_of, as_reply
@@ -36,6 +37,8 @@ def _reference(row: Row) -> str | None:
     name = "answer" if row.has("answer") else "reference"
     value = row.fields.get(name)
     text = str(value).lower() if isinstance(value, bool) else row.text(name)
+    if isinstance(value, float) and "e" in repr(value):  # a reply spells 1e-05 out
+        text = format(Decimal(repr(value)), "f")
     # GSM8K, and the many sets that follow it, put the answer on a last line after the working.
     if not (text := text.replace("\r\n", "\n").rpartition("\n#### ")[2].strip()):
         if "answer" in row.fields and not row.has("kind"):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import signal
+from collections import Counter
 from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from common.language.answers import MAX_CHARACTERS, answer_of, as_reply
 from services.proposer.apart import seed_chance
 
 MAX_PROMPT_CHARACTERS = 12_000
+MOST_ALIKE = 0.1  # of a level's draws may share an answer, or an even share if it has fewer than ten
 _NOT_FOR_SCORING = ("source_dataset", "source_index", "difficulty")
 DRAW_SECONDS = 5  # of CPU time; a safeguard, since some generators search without end on an unlucky draw
 
@@ -49,6 +51,7 @@ def draw(name: str, highest: int, draws: int) -> Iterator[dict[str, Any]]:
             entries = data_set(name, level)
         except (AssertionError, ValueError):  # several curricula climb past their own generator's bounds
             continue
+        drawn = []
         for index in range(draws):
             try:
                 with _in_time(), contextlib.redirect_stdout(io.StringIO()):  # some generators print
@@ -58,7 +61,18 @@ def draw(name: str, highest: int, draws: int) -> Iterator[dict[str, Any]]:
             except Exception:  # some give up on an unlucky draw
                 continue
             if row:
-                yield row
+                drawn.append(row)
+        yield from _evened(drawn)
+
+
+def _evened(drawn: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Without the surplus of any one answer. Half of the package's `gcd` questions have the answer 1."""
+    most = len(drawn) * max(MOST_ALIKE, 1 / max(1, len({row["reference"] for row in drawn})))
+    seen: Counter[str | None] = Counter()
+    for row in drawn:
+        if row["reference"] is None or seen[row["reference"]] < most:
+            yield row
+        seen[row["reference"]] += 1
 
 
 @contextlib.contextmanager

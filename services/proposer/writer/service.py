@@ -82,8 +82,8 @@ class Writer:
                         misses = 0 if await self._write(bus, author) else misses + 1
                 except BadInput:
                     raise
-                except WaggleError as error:
-                    self._complain(str(error))
+                except Exception as error:  # a model fails in ways of its own, which must not stop the node
+                    self._complain(str(error) if isinstance(error, WaggleError) else f"{error!r:.300}")
                     misses = max(misses, _FREE_MISSES) + 1
                 if files := self._shelf.changes():
                     await asyncio.to_thread(self._shelf.write, files)
