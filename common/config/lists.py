@@ -6,7 +6,7 @@ from typing import Any, get_origin
 
 from common.config.keys import KEYS
 from common.config.mix import split_weight
-from common.config.paths import absolute_source, existing_path
+from common.config.paths import existing_path, with_absolute_paths
 from common.config.schema import RUN_NAME
 from common.config.setting import Setting
 from common.errors import BadInput
@@ -38,7 +38,7 @@ def list_items(value: Any, setting: Setting) -> list[str]:
             raise BadInput(f"{setting.where}: item {number} of {setting.key} is {shown}, but {problem}.")
         if setting.key == MIX:
             source, weight = split_weight(item)
-            item = f"{source if source == 'builtin' else absolute_source(source, setting.folders)}={weight:g}"
+            item = f"{with_absolute_paths('proposer.tasks', source, setting.folders)}={weight:g}"
         items.append(item)
     return list(dict.fromkeys(items))
 

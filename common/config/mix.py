@@ -3,6 +3,8 @@
 import math
 
 MAX_WEIGHT = 1000
+COMPOSED, COMPOSED_WEIGHT = "composed", 3  # it joins the built-in tasks unless the mix says otherwise
+OWN_SOURCES = ("builtin", COMPOSED)
 
 
 def split_weight(item: str) -> tuple[str, float]:

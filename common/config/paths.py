@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from common.config.gym import is_gym_source
+from common.config.mix import OWN_SOURCES
 from common.extensions import is_function_name
 
-# Keys that may name a local path, each with the word that never does.
+# Keys that may name a local path, each with the words that never do.
 _MAYBE_PATHS = {
-    "proposer.tasks": "builtin",
-    "swarm.shared_sources": "builtin",  # compared with proposer.tasks, so resolved in the same way
-    "solver.model": "auto",
-    "solver.trl.deepspeed": "",
-    "evaluator.reward": "",
-    "evaluator.judge.model": "",
-    "proposer.writer.model": "",
+    "proposer.tasks": OWN_SOURCES,
+    "swarm.shared_sources": OWN_SOURCES,  # compared with proposer.tasks, so resolved in the same way
+    "solver.model": ("auto",),
+    "solver.trl.deepspeed": (),
+    "evaluator.reward": (),
+    "evaluator.judge.model": (),
+    "proposer.writer.model": (),
 }
 # With a server, a model's name is the server's own, even if a folder here is called the same.
 SERVED_AT = {"evaluator.judge.model": "evaluator.judge.url", "proposer.writer.model": "proposer.writer.url"}
@@ -28,7 +29,7 @@ def with_absolute_paths(key: str, value: Any, folders: tuple[Path, ...]) -> Any:
         return value
     if key == "swarm.identity":  # always a path, though the file may be yet to be made
         return existing_path(value, folders) or _resolved((*folders, Path())[0] / os.path.expanduser(value))
-    if key in _MAYBE_PATHS and value != _MAYBE_PATHS[key]:
+    if key in _MAYBE_PATHS and value not in _MAYBE_PATHS[key]:
         return absolute_source(value, folders)
     return value
 

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from common.config.evaluator import EvaluatorConfig
+from common.config.mix import OWN_SOURCES
 from common.config.proposer import ProposerConfig
 from common.config.section import Section
 from common.config.solver import SolverConfig
@@ -18,7 +19,7 @@ class Config(Section):
     """Runs on the same broker, each with a solver of its own, that the proposer and evaluator serve too."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Seeds the sampling and, outside a swarm, the order of tasks. It never changes which are held out."""
-    steps: int = Field(250, ge=1)
+    steps: int = Field(200, ge=1)
     """The total number of steps to reach."""
     threads: int | None = Field(None, ge=1, le=4096)
     """CPU threads for the whole node. By default, one for each core that it may use."""
@@ -48,4 +49,4 @@ class Config(Section):
         if self.solver.guided is not None:
             return self.solver.guided
         # Guidance credits a reference with 1, which is what it earns only from its tests.
-        return source == "builtin" and self.evaluator.judge.mode != "judge" and not self.evaluator.reward
+        return source in OWN_SOURCES and self.evaluator.judge.mode != "judge" and not self.evaluator.reward

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import structlog
 
 from common.bus.messages import Task
+from common.config.mix import OWN_SOURCES
 from common.config.schema import Config
 from common.errors import BadInput
 from services.proposer.recognition import Catalogue
@@ -46,7 +47,7 @@ def load_sources(config: Config) -> list[Source]:
 def _without_lookalikes(name: str, tasks: Sequence[Task], scored: Source) -> list[Task]:
     held_out = Catalogue(task for task in scored.tasks if task.split != "train")
     kept = [task for task in tasks if task.split != "train" or not held_out.recognise(task).held_out]
-    if dropped := len(tasks) - len(kept):
+    if (dropped := len(tasks) - len(kept)) and name not in OWN_SOURCES:
         log.warning(f"{dropped} of the tasks in {name} are left out, since they resemble held-out ones.")
     return kept
 

@@ -13,6 +13,7 @@ from common.bus.codec import MAX_MESSAGE_BYTES
 from common.bus.connection import Bus, connect
 from common.bus.lifetime import first_of, run_service, unless_stopped
 from common.bus.messages import Proposal, Rewards, ValidationQuery, ValidationSet
+from common.config.mix import OWN_SOURCES
 from common.config.schema import Config
 from common.errors import BadInput
 from common.runs.folder import RunFolder
@@ -91,7 +92,7 @@ class Proposer:
     async def _drawn(self, source: Source, syllabus: Syllabus, checks: FitnessChecks) -> Proposal:
         while True:
             task = syllabus.draw(source, list(self._syllabuses.values()))
-            if source.name == "builtin" or await checks.is_fit(task):
+            if source.name in OWN_SOURCES or await checks.is_fit(task):
                 return Proposal(
                     id=uuid.uuid4().hex, task=task, shareable=source.shareable, may_guide=source.guided
                 )

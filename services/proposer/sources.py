@@ -7,6 +7,7 @@ from pathlib import Path
 
 from common.bus.messages import Task
 from common.config.gym import GYM, is_gym_source
+from common.config.mix import COMPOSED, OWN_SOURCES
 from common.errors import BadInput
 from common.extensions import is_function_name
 from services.proposer.files.collection import TaskFile, read_generated, read_tasks
@@ -19,6 +20,7 @@ from services.proposer.gym import gym_tasks
 
 _WELL_KNOWN = {
     "builtin": "builtin",
+    COMPOSED: COMPOSED,
     GYM: GYM,
     "mbpp": "google-research-datasets/mbpp",
     "humaneval": "openai/openai_humaneval",
@@ -34,6 +36,10 @@ def load_tasks(source: str) -> list[Task]:
         from services.proposer.families import builtin_tasks
 
         return list(builtin_tasks())
+    if source == COMPOSED:
+        from services.proposer.composed import composed_tasks
+
+        return list(composed_tasks())
     if is_gym_source(source):
         return gym_tasks(source)
     if is_function_name(source):
@@ -46,7 +52,7 @@ def load_tasks(source: str) -> list[Task]:
 def is_public(source: str) -> bool:
     """Whether everybody can get these tasks anyway. Any other data set on the Hub may be private."""
     name = HUB_NAME.fullmatch(source)
-    if source == "builtin" or is_gym_source(source):
+    if source in OWN_SOURCES or is_gym_source(source):
         return True
     return bool(name and not os.path.exists(source) and name[1] in _WELL_KNOWN.values())
 

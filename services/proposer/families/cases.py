@@ -64,28 +64,35 @@ def program(body: str, function: str, signature: str, k: object) -> str:
     return f"def {function}({signature}):\n{indent(body, '    ')}\n"
 
 
-def draw_cases(family: Family, k: object) -> list[Case]:
-    """Distinct cases, no more than half of them with the same result."""
+def draw_cases(family: Family, k: object, pool: int = POOL, slips: bool = True) -> list[Case]:
+    """Distinct cases, no more than half of them with the same result. Without `slips` it tries less hard."""
     dice = Dice(f"{family.name} cases {k}")
     signature = family.inputs.signatures.split(" | ")[0]
     reference, given, *misses = (
-        _define(program(body, "f", signature, k))
-        for body in (family.reference, family.given, *_near_misses(family, k))
+        define(program(body, "f", signature, k))
+        for body in (
+            family.reference,
+            family.given,
+            *(_near_misses(family, k) if slips else ("$a", *family.misses)),
+        )
     )
-    if " if " in family.reference:
-        misses.append(_define(_unfiltered(program(family.reference, "f", signature, k))))
+    if slips and " if " in family.reference:
+        misses.append(define(_unfiltered(program(family.reference, "f", signature, k))))
     cases: dict[str, Case] = {}
     results: Counter[str] = Counter()
-    for draw in range(MOST_DRAWS):
+    for draw in range(MOST_DRAWS if slips else 4 * pool):
         # Some families have few inputs; rare results, such as a true predicate, are worth looking longer for.
-        if len(cases) == POOL or (draw > 4 * POOL and len(cases) - max(results.values(), default=0) >= 4):
+        if len(cases) == pool or (draw > 4 * pool and len(cases) - max(results.values(), default=0) >= 4):
             break
         arguments = family.inputs.draw(dice, k)
         if not given(*arguments):
             continue
-        result = reference(*arguments)
+        try:
+            result = reference(*arguments)
+        except (LookupError, ValueError):  # such as the first of no items, on which the statement is silent
+            continue
         text, expected = ", ".join(map(repr, arguments)), repr(result)
-        if text in cases or results[expected] == POOL // 2:
+        if text in cases or results[expected] == pool // 2:
             continue
         results[expected] += 1
         catches = frozenset(i for i, miss in enumerate(misses) if not _gives(miss, arguments, result))
@@ -134,7 +141,7 @@ def _unfiltered(source: str) -> str:
     return ast.unparse(tree)
 
 
-def _define(source: str) -> Callable[..., Any]:
+def define(source: str) -> Callable[..., Any]:
     namespace: dict[str, Any] = {}
     exec(source, namespace)
     return namespace["f"]

@@ -8,7 +8,7 @@ import re
 
 from services.proposer.families.family import Family
 from services.proposer.families.solutions import SOLUTIONS
-from services.proposer.families.steps import STEPS
+from services.proposer.families.steps import STEPS, Step
 
 # What a step's result is called, where that is not the step's name.
 RESULTS = {
@@ -34,13 +34,16 @@ RESULTS = {
 }
 
 
+def worked_code(step: Step) -> str:
+    return re.sub(r"\bv\b", "num", re.sub(r"\bw\b", "word", step.code.replace("v * v", "v ** 2")))
+
+
 def worked(family: Family) -> str:
     order = family.name.split("_then_")
     if len(order) == 1 or not all(name in STEPS for name in order):
         return SOLUTIONS.get(family.name, family.reference)
     lines, last = [], "$a"
     for name in order:
-        code = re.sub(r"\bv\b", "num", re.sub(r"\bw\b", "word", STEPS[name].code.replace("v * v", "v ** 2")))
-        code, last = code.replace("$x", last), RESULTS.get(name, name)
+        code, last = worked_code(STEPS[name]).replace("$x", last), RESULTS.get(name, name)
         lines.append(f"{last} = {code}")
     return "\n".join([*lines, f"return {last}"])
