@@ -1,5 +1,6 @@
 """Messages as msgpack. Whatever arrives is data: it is checked against its type and never executed."""
 
+import re
 from typing import TypeVar
 
 import msgpack
@@ -44,5 +45,6 @@ def decode(payload: bytes, kind: type[M]) -> M:
         return kind.model_validate(fields)
     except ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
+        # pydantic puts a task's kind into the path, where the sender has no such field.
+        place = re.sub(r"\btask\.(code|question)\b", "task", ".".join(map(str, problem["loc"])))
         raise BadMessage(f"A {kind.__name__} has a bad field {place:.100}: {problem['msg']}.") from None

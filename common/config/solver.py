@@ -47,7 +47,7 @@ class SolverConfig(Section):
     skip_flat_groups: bool = True
     """Leave flat groups out of the update, to which they add nothing. Off is for timing."""
     guided: bool | None = None
-    """Add the task's reference to a group in which a rollout failed. By default, only for built-in tasks."""
+    """Add the task's reference to a group in which a rollout failed. By default, for built-in tasks."""
     negative_weight: float | None = Field(None, ge=0, le=1)
     """How much a rollout that did worse than its group is pushed down. By default 1, or 0 if it is guided."""
     loss_average: Literal["tokens", "constant"] = "tokens"

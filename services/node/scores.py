@@ -29,7 +29,7 @@ def mean_interval(gains: Sequence[float]) -> tuple[float, float]:
     """For the mean of a few independent gains, such as those of families, by Student's t."""
     freedom = len(gains) - 1
     # Beyond the table, three terms of the Cornish-Fisher expansion are right to 0.3%.
-    t = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}.get(freedom) or (
+    t = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365}.get(freedom) or (
         _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
     )
     mean, spread = statistics.fmean(gains), t * statistics.stdev(gains) / math.sqrt(len(gains))

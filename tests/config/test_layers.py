@@ -75,7 +75,7 @@ def test_a_file_can_refer_to_variables_and_to_other_keys(monkeypatch):
             r"c.yaml, line 2: .*'solver.grup_size'. Did you mean solver.group_size\?",
         ),
         ("group_size: 4", r"Did you mean solver.group_size\?"),
-        ("proposer:\n  temperature: 1", r"Did you mean solver.temperature\?"),
+        ("proposer:\n  kl_weight: 1", r"Did you mean solver.kl_weight\?"),
         ("solver:\n  steps: 4", r"Did you mean steps\?"),
         ("solvr:\n  group_size: 4", r"Did you mean solver\?"),
         ("zzz: 1", "`waggle config show` lists the keys"),

@@ -21,7 +21,7 @@ def run_doctor(folder, **variables):
 
 def test_every_part_is_checked_and_nothing_is_written(tmp_path):
     _, lines = run_doctor(tmp_path)
-    assert list(lines) == ["python", "memory", "disk", "torch", "broker", "sandbox", "swarm", "identity"]
+    assert " ".join(lines) == "python memory disk torch broker sandbox gym swarm identity"
     assert "p2pd daemon runs" in lines["swarm"]
     assert "trains on" in lines["torch"]
     assert "rlimits" in lines["sandbox"] or "incomplete" in lines["sandbox"]

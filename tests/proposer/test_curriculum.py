@@ -110,6 +110,7 @@ def test_within_a_family_it_finds_the_tasks_that_teach():
 def test_what_was_mastered_is_reviewed_and_practised_again_once_forgotten(monkeypatch):
     monkeypatch.setattr(curriculum_module, "EXPLORATION", 0)
     chooser = curriculum()
+    practise(chooser, lambda t: 0.5, 200)
     history = practise(chooser, lambda t: 1 if t.level == 1 else 0.5, 700)
     reviewed = [drawn.family for drawn, _ in history[-400:] if drawn.level == 1]
     assert len(set(reviewed)) == 12 and len(reviewed) < 40

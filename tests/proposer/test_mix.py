@@ -56,6 +56,12 @@ def test_a_wrong_mix_is_refused_with_the_fix(setting, reason):
         load_config(overrides=[setting])
 
 
+def test_composed_tasks_join_the_built_in_ones_alone_unless_switched_off():
+    assert load_config().proposer.weights == {"builtin": 1, "composed": 3}
+    assert load_config(overrides=["proposer.mix=composed=0"]).proposer.weights == {"builtin": 1}
+    assert load_config(tasks="owner/name").proposer.weights == {"owner/name": 1}
+
+
 def test_guidance_follows_each_source_unless_it_is_set():
     def guided(*settings):
         config = load_config(tasks="owner/name", overrides=settings)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -33,7 +34,8 @@ def start(broker, tmp_path):
 
     def start(*options):
         command = [WAGGLE, "proposer", "run", "--nats", broker.url, "--run-dir", tmp_path / "run", *options]
-        processes.append(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        variables = os.environ | {"WAGGLE_PROPOSER__MIX": "composed=0"}  # which take seconds to make
+        processes.append(subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True))
         return processes[-1]
 
     yield start

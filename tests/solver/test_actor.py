@@ -139,7 +139,9 @@ def test_only_a_local_reference_that_fits_becomes_a_guide_and_only_when_asked(po
 
 
 def test_a_reference_keeps_its_comments(policy):
-    (attempt,) = act(policy, [proposal(reference="def f(x):\n  return x  # same")], guided=True)
+    (attempt,) = act(
+        policy, [proposal(reference="def f(x):\n  return x  # same")], guided=True, max_new_tokens=64
+    )
     assert "# same" in policy.tokenizer.decode(attempt.guide.completion)
 
 

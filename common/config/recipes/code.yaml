@@ -1,3 +1,3 @@
-# The default: learn to program on the built-in task families, which need no download.
+# The default: learn to program on the built-in families and composed tasks, which need no download.
 proposer:
   tasks: builtin
