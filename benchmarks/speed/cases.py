@@ -39,7 +39,7 @@ _SHARED_SOLVER_KEYS = {
 
 def case_config(case: str, model: str, tasks: str, steps: int, overrides: Sequence[str]) -> Config:
     fixed = [f"{key}={str(value).lower()}" for key, value in _FIXED.items()]
-    overrides = [*fixed, *_SIZES, *CASES[case], *overrides]
+    overrides = [*fixed, "proposer.mix=composed=0", *_SIZES, *CASES[case], *overrides]
     config = load_config(overrides=overrides, model=model, tasks=tasks, steps=steps)
     for key, value in _FIXED.items():
         if reduce(getattr, key.split("."), config) != value:
