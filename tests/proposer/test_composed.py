@@ -11,7 +11,7 @@ from services.proposer.composed.moves import built_in_moves
 from services.proposer.sources import is_public, load_tasks
 from tests.proposer.test_families import cases_of, define, name_of, passes
 
-DIGEST = "cbe537bbe3baaa7c7cc17a85207ca878ba168a4ad44ea749355357d93fcd98e4"
+DIGEST = "f769e6692a42fc5a63c3608ebc555df919978480f2ac9c1c5cd46158c837a3ee"
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +40,8 @@ def test_each_is_a_train_task_that_its_reference_passes_and_no_constant_does(tas
 
 def test_no_reference_solves_a_held_out_task(tasks):
     functions = [define(task.reference) for task in tasks]
-    # A family's first tasks have each of its constants in turn.
     for task in load_tasks("builtin"):
-        if task.split != "train" and int(task.id.rpartition("/")[2]) < 4:
+        if task.split != "train":
             cases = cases_of(task)
             assert not any(passes(function, cases) for function in functions), task.id
 

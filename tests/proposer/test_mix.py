@@ -47,7 +47,7 @@ def test_a_mix_reads_the_same_however_it_is_written_and_is_stored_whole(tmp_path
         ("proposer.mix=builtin=-1", "from 0 to 1000"),
         ("proposer.mix=builtin=nan", "from 0 to 1000"),
         ("proposer.mix==2", "a source"),
-        ("proposer.mix=builtin=0", "nothing to train on"),
+        ("proposer.mix=builtin=0,composed=0", "nothing to train on"),
         ("other_runs=a.b", "a run's name"),
     ],
 )

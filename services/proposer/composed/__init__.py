@@ -20,6 +20,9 @@ COUNT = 3000
 LENGTHS = (1, 2, 2, 2, 3, 3, 3)
 BUILT_IN_SHARE = 0.5  # of the draws use only the built-in chains' steps, which nest best in one phrase
 LONGEST_PROMPT, LONGEST_TEST = 240, 150
+# Each is another problem than any held-out family, yet passes the few tests of some held-out task.
+# Finding them takes longer than a start should, so a test does.
+_LUCKY = {254, 1111, 1628, 2462, 2687, 2714, 2841, 2893, 2914}
 # Repeats make a start likelier.
 _STARTS: Sequence[tuple[str, Inputs]] = (
     *[("numbers", inputs.NUMBERS)] * 7,
@@ -56,7 +59,7 @@ def composed_tasks() -> list[CodeTask]:
         if key not in seen and guard.allows(chain) and (task := _task(len(tasks), chain, arguments, dice)):
             tasks.append(task)
         seen.add(key)
-    return tasks
+    return [task for number, task in enumerate(tasks) if number not in _LUCKY]
 
 
 def _by_form(moves: Iterable[Move]) -> dict[str, list[list[Move]]]:
