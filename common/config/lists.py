@@ -45,8 +45,10 @@ def list_items(value: Any, setting: Setting) -> list[str]:
 
 def _split(value: Any, setting: Setting) -> list[str]:
     text = "" if value is None else str(value).strip()
-    if setting.key == MIX:  # only a comma after a weight parts two items, since a source may hold commas
-        return re.sub(r"(=\s*[-+.\de]+)\s*,", r"\1\n", text).split("\n")
+    if (
+        setting.key == MIX
+    ):  # only what follows a weight parts two items, since a source may hold commas and spaces
+        return re.sub(r"(=\s*[-+.]?\d[-+.\de]*)[\s,]+", r"\1\n", text).split("\n")
     if setting.key != "swarm.shared_sources":
         return re.split(r"\s*[,\s]\s*", text)
     # A file's name may hold spaces, and even commas.
@@ -54,6 +56,8 @@ def _split(value: Any, setting: Setting) -> list[str]:
 
 
 def _problem(key: str, item: Any) -> str | None:
+    if key == MIX and not isinstance(item, str):
+        return "it should be one source and its weight, as in `- builtin: 0.5`"
     if not isinstance(item, str):
         return "it should be one piece of text"
     if key == "other_runs" and not re.fullmatch(RUN_NAME, item):

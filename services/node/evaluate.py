@@ -118,7 +118,7 @@ def describe(report: dict[str, Any]) -> str:
             f"{report['unscored']} more tasks are left out, because the grader could not score them."
         )
     if "out" in report:
-        lines.append(f"The plot is {Path(report['out'], 'plot.svg')}, and changed.md is beside it.")
+        lines.append(f"The plot is {Path(report['out'], 'plot.svg')}, beside changed.md and answers.jsonl.")
     return "\n".join(lines)
 
 

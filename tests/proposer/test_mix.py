@@ -25,11 +25,12 @@ def test_one_that_has_nothing_to_give_is_passed_over_at_once():
     "text",
     [
         "mix: builtin=0.5, a,b=c.jsonl=2",
+        "mix: builtin=0.5 a,b=c.jsonl=2",
         "mix: [builtin=.5, 'a,b=c.jsonl = 2.0']",
         "mix:\n  - builtin: 0.5\n  - a,b=c.jsonl: 2",
         "mix:\n    builtin: 5e-1\n    a,b=c.jsonl: 2",
     ],
-    ids=["text", "list", "list of pairs", "map"],
+    ids=["commas", "spaces", "list", "list of pairs", "map"],
 )
 def test_a_mix_reads_the_same_however_it_is_written_and_is_stored_whole(tmp_path, text):
     (tmp_path / "a,b=c.jsonl").touch()
