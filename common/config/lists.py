@@ -45,9 +45,8 @@ def list_items(value: Any, setting: Setting) -> list[str]:
 
 def _split(value: Any, setting: Setting) -> list[str]:
     text = "" if value is None else str(value).strip()
-    if (
-        setting.key == MIX
-    ):  # only what follows a weight parts two items, since a source may hold commas and spaces
+    if setting.key == MIX:
+        # Only what follows a weight parts two items, since a source may hold commas and spaces.
         return re.sub(r"(=\s*[-+.]?\d[-+.\de]*)[\s,]+", r"\1\n", text).split("\n")
     if setting.key != "swarm.shared_sources":
         return re.split(r"\s*[,\s]\s*", text)

@@ -95,11 +95,10 @@ class Curriculum:
         # With few topics the rest is shorter, or it would force the draw onto those that teach nothing.
         resting = self.memory.recent[: min(REST, (len(self._topics) + 1) // 4)]
         beliefs = self._beliefs([topic for topic in self._candidates(dice) if topic not in resting], elder)
-        mastered = [topic for topic in beliefs if self._is_mastered(topic, beliefs[topic])]
         throw = dice.random()
         if throw < EXPLORATION:
             topic = next(iter(beliefs))
-        elif throw < EXPLORATION + REVIEW and mastered:
+        elif throw < EXPLORATION + REVIEW and (mastered := self._mastered(beliefs)):
             topic = min(mastered, key=lambda each: self.memory.topics[each].time)
         else:
             topic = self._choose_topic(beliefs, dice, self._guided)
@@ -158,8 +157,8 @@ class Curriculum:
             beliefs[topic] = Belief(self._tally(self.memory.topics, topic), prior)
         return beliefs
 
-    def _is_mastered(self, topic: str, belief: Belief) -> bool:
-        return topic in self.memory.topics and belief.rate > MASTERED
+    def _mastered(self, beliefs: dict[str, Belief]) -> list[str]:
+        return [topic for topic in beliefs if topic in self.memory.topics and beliefs[topic].rate > MASTERED]
 
     def _choose_topic(self, beliefs: dict[str, Belief], dice: random.Random, guided: bool) -> str:
         weights = [self._weight(self._members[topic][0], each, guided) for topic, each in beliefs.items()]
@@ -178,9 +177,8 @@ class Curriculum:
         group_size = min(max(self._group_size, 2), 32)  # one rollout is never mixed; very many always are
         mixed, failed = belief.tally.chances_of_group(belief.prior, group_size)
         worth = mixed + GUIDED_WORTH * failed if guided and task.reference is not None else mixed
-        return (
-            worth ** (GUIDED_SHARPNESS if guided else SHARPNESS) + 1e-12
-        )  # `choices` refuses weights that are all zero
+        sharpness = GUIDED_SHARPNESS if guided else SHARPNESS
+        return worth**sharpness + 1e-12  # `choices` refuses weights that are all zero
 
     def _level_rates(self) -> dict[int | None, float]:
         rates: dict[int | None, float] = {None: self._tally(self.memory.levels, "None").rate(0.25)}

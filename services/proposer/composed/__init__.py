@@ -81,7 +81,7 @@ def _task(number: int, chain: list[Chosen], arguments: Inputs, dice: Dice) -> Co
     if len(prompt) > LONGEST_PROMPT or len(set(names)) < len(names):
         return None
     shorter = [chain[:i] + chain[i + 1 :] for i in range(len(chain))] if len(chain) > 1 else []
-    misses = [_body(each) for each in shorter if "$b" not in _body(each) or "b" in slots]
+    misses = [_body(each) for each in shorter]
     family = Family(f"composed {number}", 0, arguments, "", _body(chain), (), misses=misses)
     cases = draw_cases(family, None, pool=2 * TESTS, slips=False)
     if (
