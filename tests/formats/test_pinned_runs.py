@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from common.bus.messages import CodeTask
 from common.runs.formats import RUN
 from common.runs.metrics import read_metrics
 from common.runs.questions import Answer, Questions
 from services.dashboard.store import Store
 from services.evaluator.feedback.samples import read_feedback
+from services.proposer.writer.shelf import Shelf
 from tests.control.worlds import waggle
 from tests.e2e.conftest import Workplace
 from tests.formats import write
-from tests.formats.pinned import FORMATS, SCORING, last_logits
+from tests.formats.pinned import FORMATS, SCORING, last_logits, teach_writer, writer_model
 from tests.surface.printed import printed
 
 LANGUAGE = ["code", "code-all-weights", "code-sharded", "games"]
@@ -143,7 +145,20 @@ def test_the_dashboards_history_is_read(run):
     assert sorted(steps) == [1, 1, 2, 2]
 
 
+@pytest.mark.parametrize("kind", ["writer"])
+def test_a_writer_goes_on_with_its_tasks_its_counts_and_its_optimiser(run, version):
+    def saved(step, part):
+        return load_file(folder / f"checkpoints/step-{step:06d}/{part}.safetensors")
+
+    shelf, then = Shelf(folder := run / "proposer/writer"), expected(version, "writer")
+    assert list(shelf.tasks) == [CodeTask(**task) for task in then["tasks"]] != []
+    assert str(shelf.counts) == then["yield"]
+    assert teach_writer(writer_model(run.parent / "model", folder, learning_rate=0)) == 3
+    np.testing.assert_equal(saved(3, "weights"), saved(2, "weights"))
+    check_moments(saved(2, "learner"), saved(3, "learner"), ":step", ":exp_avg_sq")
+
+
 def test_this_version_is_pinned_and_cannot_be_replaced():
-    assert all((FORMATS / str(RUN.newest) / kind).is_dir() for kind in [*LANGUAGE, *CONTROL, "swarm"])
+    assert all((FORMATS / str(RUN.newest) / kind).is_dir() for kind in write.KINDS)
     with pytest.raises(SystemExit, match="is pinned, and is never replaced"):
         write.main(["games"])

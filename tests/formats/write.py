@@ -12,12 +12,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+from common.bus.messages import CodeTask
 from common.learning.checkpoints import sealed
+from common.runs.folder import RunFolder
 from common.runs.formats import RUN
 from common.runs.questions import Answer, Questions
+from services.proposer.writer.shelf import Shelf
 from tests.e2e.conftest import Workplace
-from tests.formats.pinned import FORMATS, KEY, PLACE, SCORING, last_logits
-from tests.tiny_models import build_coder, write_adding_tasks
+from tests.formats.pinned import FORMATS, KEY, PLACE, SCORING, last_logits, teach_writer, writer_model
+from tests.tiny_models import adding_tasks, build_coder, write_adding_tasks
 
 EVERY = "threads=1 solver.device=cpu solver.keep_checkpoints=1 solver.validation_tasks=2"
 LANGUAGE = "--model=model solver.precision=fp32 solver.engine=torch solver.learning_rate=0.002"
@@ -89,6 +92,20 @@ def trade(place, kind):
     return {"peer_id": place.report("identity", "show", "--identity", f"{kind}/{KEY}")["peer_id"]}
 
 
+def draft(place, kind):
+    """No tiny model writes a valid task, so the writer's own parts are handed one, and its rewards."""
+    folder = RunFolder.create(place.folder / kind).path / "proposer/writer"
+    folder.mkdir(parents=True)
+    shelf, local = Shelf(folder), writer_model(place.folder / "model", folder)
+    shelf.tasks.append(CodeTask(**adding_tasks()[0], shown=1, family="written", level=3))
+    shelf.counts.count("scratch", None)
+    shelf.counts.count("variation", "duplicate")
+    shelf.write(shelf.changes())
+    for _ in range(2):  # half of an adapter has no gradient in the first update
+        teach_writer(local)
+    return {"tasks": [task.model_dump(mode="json") for task in shelf.tasks], "yield": str(shelf.counts)}
+
+
 def anonymise(folder, scratch):
     """As if it had been written in `PLACE`."""
     names = [re.escape(each) for each in (socket.gethostname(), getpass.getuser())]
@@ -106,13 +123,16 @@ def anonymise(folder, scratch):
             sys.exit(f"{path.relative_to(folder)} names this machine ({found[0].decode()}).")
 
 
+KINDS = dict.fromkeys(RUNS, train) | {"swarm": trade, "writer": draft}
+
+
 def write(kind, version):
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
         place = Workplace(scratch, shutil.copytree(version / "model", scratch / "model"))
         shutil.copy(version / "tasks.jsonl", scratch)
         try:
-            expected = (train if kind in RUNS else trade)(place, kind)
+            expected = KINDS[kind](place, kind)
         finally:
             place.close()
         kept = shutil.copytree(scratch / kind, scratch / "kept" / kind, ignore=LEFT_OUT)
@@ -122,9 +142,9 @@ def write(kind, version):
 
 
 def main(kinds, version=FORMATS / str(RUN.newest)):
-    kinds = kinds or [*RUNS, "swarm"]
-    if unknown := set(kinds) - {*RUNS, "swarm"}:
-        sys.exit(f"There is no kind {min(unknown)}. Name some of {', '.join(RUNS)} and swarm.")
+    kinds = kinds or list(KINDS)
+    if unknown := set(kinds) - set(KINDS):
+        sys.exit(f"There is no kind {min(unknown)}. Name some of {', '.join(KINDS)}.")
     if pinned := [kind for kind in kinds if (version / kind).exists()]:
         sys.exit(
             f"{version / pinned[0]} is pinned, and is never replaced. For another format, first raise the "
