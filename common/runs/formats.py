@@ -71,6 +71,8 @@ CHAIN = Format("chain", 1, "version")
 TOKEN = Format("token", 1)
 STATUS = Format("status", 1, "version")
 HISTORY = Format("history", 1)
+PEERS = Format("peers", 1, "version", or_else="delete that file")
+EXPORTER = Format("exporter", 1, "version")
 
 _STATE = {
     "solver/checkpoints/step-*[0-9]/manifest.json": CHECKPOINT,

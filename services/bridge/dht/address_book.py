@@ -5,13 +5,12 @@ from pathlib import Path
 
 import structlog
 
-from common.runs.formats import DAMAGE, Format, NewerFormat
+from common.runs.formats import DAMAGE, PEERS, NewerFormat
 from services.bridge.dht.addresses import Address, read_address
 
 log = structlog.get_logger()
 
 MAX_PEERS = 64
-_PEERS = Format("peers", 1, "version", or_else="delete that file")
 _MAX_LOST = MAX_PEERS // 2  # kept even when newer peers want their place: they may be across a partition
 
 
@@ -35,7 +34,7 @@ class AddressBook:
         if self._is_ours and (state := self._state()) != self._saved:
             peers = [str(address) for address in self.peers.values()]
             with contextlib.suppress(OSError):  # on a full disk, we try again and meanwhile go on from memory
-                _PEERS.write(self._path, {"port": self.port, "peers": peers})
+                PEERS.write(self._path, {"port": self.port, "peers": peers})
                 self._saved = state
 
     def _state(self) -> tuple[int | None, frozenset[Address]]:
@@ -43,7 +42,7 @@ class AddressBook:
 
     def _load(self) -> None:
         try:
-            content = _PEERS.read(self._path)
+            content = PEERS.read(self._path)
         except FileNotFoundError:
             return
         except NewerFormat as error:

@@ -9,11 +9,9 @@ from pydantic import BaseModel
 
 from common.errors import WaggleError
 from common.runs.folder import RunFolder
-from common.runs.formats import DAMAGE, Format
+from common.runs.formats import DAMAGE, EXPORTER
 
 log = structlog.get_logger()
-
-EXPORTER = Format("exporter", 1, "version")
 
 State = TypeVar("State", bound=BaseModel)
 
