@@ -72,12 +72,12 @@ def trend_of(scores: Sequence[Score], is_exact: bool = True) -> Trend | None:
     if latest.by_exploitability:
         return _by_exploitability(newest_first[::-1], best, EXACT_MARGIN if is_exact else SAMPLED_MARGIN)
 
-    def chance(one: float, other: float) -> float:
+    def chance(one: float, other: float, ones_spread: float | None = None) -> float:
         if latest.spread is None:
             return margin(one, other, latest.tasks)
-        return return_margin(latest.spread, latest.start_spread if one == latest.start else None)
+        return return_margin(latest.spread, ones_spread)
 
-    noise, change = chance(latest.start, latest.rate), latest.rate - latest.start
+    noise, change = chance(latest.start, latest.rate, latest.start_spread), latest.rate - latest.start
     if latest.evaluations and latest.evaluations[0].opponent in (POLICY, PAST):
         return Trend("moving", latest, best, noise)
     if (
