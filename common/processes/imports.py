@@ -22,3 +22,16 @@ def big_imports() -> Iterator[None]:
         if len(sys.modules) > modules:
             gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def hidden(module: str) -> Iterator[None]:
+    """Meanwhile `module` seems not to be installed, unless it has been imported already."""
+    if module in sys.modules:
+        yield
+        return
+    sys.modules[module] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[module]

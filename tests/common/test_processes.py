@@ -42,3 +42,13 @@ kept = [[] for _ in range(100_000)]
 print(gone() is None, gc.get_freeze_count() > 0)
 """
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"True", b"True"]
+
+
+def test_the_bus_does_not_load_aiohttp_and_leaves_it_to_those_who_need_it():
+    script = """
+import sys
+import common.bus.connection
+assert "aiohttp" not in sys.modules
+import aiohttp
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
