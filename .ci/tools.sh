@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs, on Debian, the programs that some tests need and that are missing. Those tests skip without
-# theirs, so a failure here is only reported.
+# theirs, so a failure here is only reported. With the argument `python`, it installs only Debian's Python.
 set -u
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/waggle/tools
 updated=
@@ -15,6 +15,12 @@ apt() {
 }
 
 missing() { echo "warning: $1 could not be installed, so the tests that need it will be skipped."; }
+
+if [ "${1:-}" = python ]; then
+    [ -e /usr/bin/python3-config ] && /usr/bin/python3 -c 'import ensurepip' 2>/dev/null ||
+        apt install python3-venv python3-dev
+    exit
+fi
 
 for pair in chromium:chromium systemd-analyze:systemd openssl:openssl wget:wget; do
     has "${pair%:*}" || apt install "${pair#*:}" || missing "${pair#*:}"
