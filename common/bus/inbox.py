@@ -45,7 +45,9 @@ class Inbox(Generic[M]):
     async def take(self, count: int, timeout: float = 1) -> list[Delivery[M]]:
         """Up to `count` messages, or none if `timeout` passes first. Unreadable ones are set aside."""
         fetched = await self._link.persist(lambda: self._fetch(count, timeout))
-        return [delivery for received in fetched if (delivery := await self._read(received))]
+        # One that came too late for an earlier fetch, as in an election, may have been sent again since.
+        distinct = {(each.metadata.sequence.stream, _mark(each)): each for each in fetched}.values()
+        return [delivery for received in distinct if (delivery := await self._read(received))]
 
     async def finish(self, delivery: Delivery[M]) -> None:
         """Acknowledge. If that is lost, as in an election, the message comes again, and we skip it."""

@@ -333,3 +333,22 @@ def test_a_message_whose_acknowledgement_was_lost_is_not_taken_twice(broker):
             assert await take_one(inbox) == proposal()
 
     run(scenario())
+
+
+def test_a_message_that_came_late_and_then_again_is_taken_once(broker, monkeypatch):
+    monkeypatch.setattr("common.bus.inbox._ACK_SECONDS", 0.3)
+
+    async def scenario():
+        async with connect(broker.url, "r") as bus:
+            inbox = bus.inbox(Proposal, "solver")
+            assert await inbox.take(1, timeout=0.1) == []
+            await bus.publish(proposal("late"))
+            pull = inbox._subscription
+            for delivered in (1, 2):  # as to fetches that gave up during an election
+                await bus._link.client.publish(pull._nms, b'{"batch": 1}', reply=pull._deliver)
+                while (await pull.consumer_info()).delivered.consumer_seq < delivered:
+                    await asyncio.sleep(0.02)
+            await bus.publish(proposal("next"))
+            return [delivery.message.id for delivery in await inbox.take(8)]
+
+    assert run(scenario()) == ["late", "next"]
