@@ -28,6 +28,11 @@ def pytest_collection():
         return (yield)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "e2e")
+
+
 class Broker:
     """A real nats-server on a loopback port of its own, which a test may kill and start again."""
 
