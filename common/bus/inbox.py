@@ -45,9 +45,7 @@ class Inbox(Generic[M]):
     async def take(self, count: int, timeout: float = 1) -> list[Delivery[M]]:
         """Up to `count` messages, or none if `timeout` passes first. Unreadable ones are set aside."""
         fetched = await self._link.persist(lambda: self._fetch(count, timeout))
-        # One that came too late for an earlier fetch, as in an election, may have been sent again since.
-        distinct = {(each.metadata.sequence.stream, _mark(each)): each for each in fetched}.values()
-        return [delivery for received in distinct if (delivery := await self._read(received))]
+        return [delivery for received in fetched if (delivery := await self._read(received))]
 
     async def finish(self, delivery: Delivery[M]) -> None:
         """Acknowledge. If that is lost, as in an election, the message comes again, and we skip it."""
@@ -144,7 +142,9 @@ class Inbox(Generic[M]):
         except asyncio.TimeoutError:
             return []
         self._suspect = not received
-        # The client also hands over whatever came too late for an earlier, larger fetch.
+        # The client also hands over whatever came too late for an earlier fetch, as in an election. That may
+        # have been sent again since, and may be more than we asked for.
+        received = list({(each.metadata.sequence.stream, _mark(each)): each for each in received}.values())
         for surplus in received[count:]:
             with contextlib.suppress(*OUTAGES):
                 await surplus.nak()
