@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -29,9 +30,9 @@ def expected(version, kind):
     return json.loads((version / f"{kind}.json").read_bytes())
 
 
-def stored(run, step, part):
+def stored(run, step, part, owner="solver"):
     """With any shards joined, and by nothing of Waggle's."""
-    files = [load_file(each) for each in sorted(run.glob(f"solver/checkpoints/step-{step:06d}/{part}.*"))]
+    files = [load_file(each) for each in sorted(run.glob(f"{owner}/checkpoints/step-{step:06d}/{part}.*"))]
     pieces = {name: [file[name] for file in files if name in file] for file in files for name in file}
     return {name: np.concatenate(each) if each[0].ndim else each[0] for name, each in pieces.items()}
 
@@ -147,13 +148,12 @@ def test_the_dashboards_history_is_read(run):
 
 @pytest.mark.parametrize("kind", ["writer"])
 def test_a_writer_goes_on_with_its_tasks_its_counts_and_its_optimiser(run, version):
-    def saved(step, part):
-        return load_file(folder / f"checkpoints/step-{step:06d}/{part}.safetensors")
-
+    saved = partial(stored, run, owner="proposer/writer")
     shelf, then = Shelf(folder := run / "proposer/writer"), expected(version, "writer")
     assert list(shelf.tasks) == [CodeTask(**task) for task in then["tasks"]] != []
     assert str(shelf.counts) == then["yield"]
     assert teach_writer(writer_model(run.parent / "model", folder, learning_rate=0)) == 3
+    assert saved(2, "weights")
     np.testing.assert_equal(saved(3, "weights"), saved(2, "weights"))
     check_moments(saved(2, "learner"), saved(3, "learner"), ":step", ":exp_avg_sq")
 
