@@ -47,8 +47,10 @@ def json_values(text: str, name: str) -> Iterator[tuple[int, Any]]:
                 text, tidied = text[:position] + _LOOSE.sub(_blanked, text[position:]), True
                 continue
             at = f"column {error.colno}" + (f" of line {error.lineno}" if error.lineno != line else "")
-            problem = error.msg.removesuffix(" at")
-            raise BadInput(f"{name}, line {line}: this is not valid JSON ({problem} at {at}).") from None
+            problem = f"{error.msg.removesuffix(' at')} at {at}"
+            if error.msg == "Expecting ',' delimiter":  # the decoder says so whichever of them it lacks
+                problem = f"before {at}, it lacks a comma, a }} or ], or a \\ before a quote inside a string"
+            raise BadInput(f"{name}, line {line}: this is not valid JSON ({problem}).") from None
         except RecursionError:
             raise BadInput(f"{name}, line {line}: the JSON is nested too deeply.") from None
         except ValueError as error:

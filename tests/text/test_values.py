@@ -35,6 +35,9 @@ def test_forgiving_comments_never_changes_a_string(strings):
     [
         ('{"a": ', "not valid JSON"),
         ("{'a': 1}", "not valid JSON"),
+        ('{"a": 1\n{"a": 2}', "before column 1 of line 3, it lacks a comma, a } or ]"),
+        ('{"a": [1}', "before column 9, it lacks a comma, a } or ]"),
+        ('{"a": "f("x")"}', r"before column 11, .* a \\ before a quote"),
         ('{"a": 1, "a": 2}', "'a' appears twice"),
         pytest.param('{"a":' * 200_000, "nested too deeply", id="deep"),
         ('[{"a": 1}', "never closed"),
