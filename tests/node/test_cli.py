@@ -99,6 +99,22 @@ def test_status_of_no_run_is_bad_input(tmp_path):
     assert (done.returncode, done.stdout) == (2, "")
 
 
+@pytest.mark.parametrize(
+    ("splits", "asked", "offered"),
+    [
+        (["train"], "test", "--split train"),
+        (["train", "validation"], "test", "--split validation or --split train"),
+        (["test"], "validation", "--split test"),
+    ],
+)
+def test_eval_of_an_empty_split_offers_only_those_that_have_tasks(tmp_path, splits, asked, offered):
+    rows = [{"id": each, "prompt": each, "tests": ["assert f()"], "split": each} for each in splits]
+    (tasks := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    done = waggle("eval", "--model", tmp_path, "--tasks", tasks, "--split", asked)
+    assert done.returncode == 2
+    assert f"has no {asked} tasks. Score those that it has with {offered}, or give" in done.stderr
+
+
 def test_help_groups_commands_by_purpose_and_a_nodes_flags_by_subject():
     def panels(*words):
         text = re.sub(r"\x1b\[[\d;]*m", "", CliRunner().invoke(cli.app, [*words, "--help"]).stdout)

@@ -12,11 +12,13 @@ from services.proposer.sources import load_tasks
 
 def score_tasks(config: Config, asked: Asked) -> Report:
     source, split, limit = config.proposer.tasks, asked.split, asked.limit
-    tasks = [task for task in load_tasks(source) if task.split == split]
+    loaded = load_tasks(source)
+    tasks = [task for task in loaded if task.split == split]
     if not tasks:
+        others = " or ".join(sorted({f"--split {task.split}" for task in loaded}, reverse=True))
         raise BadInput(
-            f"{source} has no {split} tasks. Score those that it has with --split validation "
-            f'or --split train, or give some of its rows "split": "{split}".'
+            f"{source} has no {split} tasks. Score those that it has with {others}, "
+            f'or give some of its rows "split": "{split}".'
         )
     if limit and limit < len(tasks):
         tasks = [tasks[index * len(tasks) // limit] for index in range(limit)]
