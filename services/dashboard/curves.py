@@ -39,7 +39,7 @@ def number(row: Metrics, key: str) -> float | None:
 
 @dataclass
 class _Point:
-    """A stretch of steps: the sums of its figures, and its last held-out score."""
+    """A stretch of steps: the sums of its figures, and its last validation score."""
 
     step: int = 0
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))

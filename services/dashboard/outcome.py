@@ -1,4 +1,4 @@
-"""What the held-out scores amount to, in a few words and with the figures."""
+"""What the validation scores amount to, in a few words and with the figures."""
 
 from services.dashboard.trend import Score, Trend
 
@@ -6,10 +6,10 @@ from services.dashboard.trend import Score, Trend
 def outcome_of(trend: Trend | None, pairing: str | None = None) -> tuple[str, str]:
     """`pairing` is the game and the opponent behind the scores, if they are of games."""
     if not trend:
-        return "not measured", "There is no held-out score, so it is not known whether the model improved."
+        return "not measured", "There is no validation score, so it is not known whether the model improved."
     latest, best = trend.latest, trend.best
     noun = "task" if pairing is None else "game"
-    counted = f"{latest.tasks:,} held-out {noun}{'' if latest.tasks == 1 else 's'}"
+    counted = f"{latest.tasks:,} validation {noun}{'' if latest.tasks == 1 else 's'}"
     change = f"from {latest.start:.1%} untrained to {latest.rate:.1%}"
     figures = f"On {counted}, the model went {change} at step {latest.step:,}."
     chance, peak = f"Chance alone could move it by {100 * trend.margin:.0f} points.", f"{best.rate:.1%}"
@@ -18,7 +18,7 @@ def outcome_of(trend: Trend | None, pairing: str | None = None) -> tuple[str, st
     if latest.spread is not None:
         noun = "episode"
         figures = (
-            f"In {latest.tasks:,} held-out episode{'s' * (latest.tasks != 1)}, the mean return went from "
+            f"In {latest.tasks:,} validation episode{'s' * (latest.tasks != 1)}, the mean return went from "
             f"{latest.start:,.1f} untrained to {latest.rate:,.1f} at step {latest.step:,}."
         )
         chance, peak = f"Chance alone could move it by {trend.margin:,.0f}.", f"{best.rate:,.1f}"

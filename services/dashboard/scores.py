@@ -1,4 +1,4 @@
-"""Held-out scores as the routes give them."""
+"""Validation scores as the routes give them."""
 
 from typing import Any
 

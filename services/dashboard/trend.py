@@ -1,4 +1,4 @@
-"""What the held-out scores show, given their noise. Training reward has no say: the curriculum seeks hard
+"""What the validation scores show, given their noise. Training reward has no say: the curriculum seeks hard
 tasks, so it can stay level, or fall, while the model improves."""
 
 from collections.abc import Callable, Sequence

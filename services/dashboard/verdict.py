@@ -146,11 +146,11 @@ def _progress(known: Evidence) -> Verdict:
     if not trend:
         every = known.validate_every
         if every and known.step >= every:
-            detail = "No step has a held-out score, and training reward cannot stand in for one."
+            detail = "No step has a validation score, and training reward cannot stand in for one."
             advice = "Read the solver's log." if in_games else "Give its tasks a validation split."
             return Verdict("early", "Running, but not measured", detail, advice)
         due = f" at step {min(every, known.steps or every):,}" if every else " later"
-        return Verdict("early", "Too early to tell", f"Training runs. The first held-out score comes{due}.")
+        return Verdict("early", "Too early to tell", f"Training runs. The first validation score comes{due}.")
     if trend.shape == "moving":
         advice = "Put a fixed opponent first in `games.evaluation.opponents`."
         return Verdict("early", "Running, but not measured", detail, advice)

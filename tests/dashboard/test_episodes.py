@@ -192,4 +192,4 @@ def test_other_games_are_judged_by_the_win_rate_against_a_fixed_opponent(tmp_pat
     with watched.run.folder.own("solver"):
         verdict = watched.status()["verdict"]
     assert verdict["headline"] == headline
-    assert f"200 held-out games of werewolves against {opponent}" in verdict["detail"]
+    assert f"200 validation games of werewolves against {opponent}" in verdict["detail"]

@@ -118,7 +118,7 @@ def test_the_verdict_and_the_curves_follow_the_run(page, node):
     expect(page.get_by_role("heading", level=1)).to_have_text("Too early to tell")
     scenes.append(node.run_dir, row(11, 0.6))
     expect(page.get_by_role("heading", level=1)).to_have_text("Learning")
-    curve = page.get_by_role("img", name="Held-out pass rate. Trained: from 25.0% to 60.0%")
+    curve = page.get_by_role("img", name="Validation pass rate. Trained: from 25.0% to 60.0%")
     expect(curve.locator(".point")).to_have_count(2)
     page.get_by_text("Show as a table").first.click()
     expect(page.get_by_role("row", name="11 60.0% 25.0%")).to_be_visible()

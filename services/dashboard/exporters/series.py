@@ -60,11 +60,11 @@ LATEST = {
 
 # By figure of the last `evaluations`, with the labels `game` and `opponent`.
 EVALUATIONS = {
-    "win_rate": Series("waggle.evaluation.win_rate", "The share of held-out games that were won."),
+    "win_rate": Series("waggle.evaluation.win_rate", "The share of validation games that were won."),
     "draw_rate": Series("waggle.evaluation.draw_rate", "The share that were drawn."),
     "invalid_rate": Series("waggle.evaluation.invalid_rate", "The share lost by an invalid move."),
     "reward_mean": Series("waggle.evaluation.reward_mean", "The policy's mean reward in them."),
-    "n": Series("waggle.evaluation.games", "The held-out games that were scored."),
+    "n": Series("waggle.evaluation.games", "The validation games that were scored."),
 }
 
 # By key of metrics.jsonl: sums over the steps that a checkpoint has committed.

@@ -10,7 +10,7 @@ import { RATES, heldOut, heldOutChart, smoothed } from "./series.js";
 import { speedChart, speedOf } from "./system.js";
 import { lookOf } from "./verdict.js";
 
-const HEADS = ["Run", "Verdict", "Steps", "Untrained", "Held out", "Gain", "Chance", "Tasks", "Time"];
+const HEADS = ["Run", "Verdict", "Steps", "Untrained", "Validation", "Gain", "Chance", "Tasks", "Time"];
 
 export function compare(parent, _query, _isPublic, _run, all) {
   const playing = all.filter((run) => run.games).length;
@@ -26,7 +26,7 @@ export function compare(parent, _query, _isPublic, _run, all) {
   const training = chart({ title: "Training reward", note, none: "No step has ended yet.", ...scale });
   const speed = speedChart(steering);
   const same = steering ? "episodes" : playing ? "game and opponent" : "tasks";
-  parent.append(card("Runs", `Scores compare only where the held-out ${same} are the same.`, rows), exact.node, validation.node, training.node, speed.node);
+  parent.append(card("Runs", `Scores compare only where the validation ${same} are the same.`, rows), exact.node, validation.node, training.node, speed.node);
 
   return async (_run, runs) => {
     exact.node.hidden = !runs.some((run) => run.held_out?.exploitability != null);

@@ -10,7 +10,7 @@ export const RETURNS = { format: amount, ticks: ",~f", hover: ",.1f" };
 const none = "No step has ended yet.";
 
 export const returnChart = (note) =>
-  chart({ title: "Held-out return", note, none: "No step has been validated yet.", ...RETURNS });
+  chart({ title: "Validation return", note, none: "No step has been validated yet.", ...RETURNS });
 
 export function controlOverview(parent, { control }) {
   const figures = h("dl.figures");
@@ -29,7 +29,7 @@ export function controlOverview(parent, { control }) {
     const score = run.held_out;
     fill(
       figures,
-      figure("Held-out return", amount(score?.rate), score && `${amount(score.start)} untrained`),
+      figure("Validation return", amount(score?.rate), score && `${amount(score.start)} untrained`),
       figure("Best return", amount(score?.best.rate), score && `at step ${count(score.best.step)}`),
       figure("Transitions", count(run.control.transitions), run.control.updates_per_second && `${count(run.control.updates_per_second)} updates a second`),
       figure("Time in training", duration(run.step ? run.seconds : null), run.step_seconds && `lately ${duration(run.step_seconds)} a step`),

@@ -68,7 +68,7 @@ export function episode(parent, query) {
 
 function facts({ game, kind, step, verdict, episodes, rules, reason }, group, index) {
   const link = (text, to) => to >= 0 && to < episodes && h("a", { href: linkTo("episode", { group, episode: to }) }, text);
-  const source = { peer: "from a peer", validation: `held out, step ${count(step)}` }[kind] ?? `step ${count(step)}`;
+  const source = { peer: "from a peer", validation: `validation, step ${count(step)}` }[kind] ?? `step ${count(step)}`;
   const list = kind === "peer" ? linkTo("swarm") : linkTo("groups", { kind });
   return [
     h(

@@ -26,7 +26,7 @@ export const pairingOf = ({ game, opponent }) => `${game} against ${opponent}`;
 export function gameOverview(parent, run) {
   const [figures, latest] = [h("dl.figures"), h("div")];
   const exact = exploitabilityChart();
-  const wins = chart({ title: "Held-out win rate", note: "Deals that it never trains on. The first pairing has its 95% interval.", none: UNSCORED, ...RATES });
+  const wins = chart({ title: "Validation win rate", note: "Deals that it never trains on. The first pairing has its 95% interval.", none: UNSCORED, ...RATES });
   const note = run.games.opponents.some((each) => ["policy", "past"].includes(each))
     ? "Smoothed. Against itself, one seat's gain is another's loss, so this says nothing of progress."
     : "Smoothed. The policy's mean reward against its training opponents.";
@@ -53,7 +53,7 @@ export function gameOverview(parent, run) {
 }
 
 function headline(score) {
-  const wins = figure("Held-out win rate", percent(score?.rate), score && `${percent(score.start)} untrained`);
+  const wins = figure("Validation win rate", percent(score?.rate), score && `${percent(score.start)} untrained`);
   const when = score && `at step ${count(score.best.step)}`;
   if (score?.measure === "exploitability") {
     const start = `${chips(score.exploitability_start)} untrained`;

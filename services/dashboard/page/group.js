@@ -9,7 +9,7 @@ const USES = {
   trained: ["good", "learned from", "An answer with a positive advantage was made likelier, and one with a negative advantage less likely."],
   pending: ["info", "in this step", "Its step has not ended. These are the advantages that the update is to use."],
   flat: ["idle", "no signal", "Its rewards are too alike to tell the answers apart, so every advantage is 0."],
-  held_out: ["info", "held out", "This task only measures the model. Nothing is learned from it."],
+  held_out: ["info", "validation", "This task only measures the model. Nothing is learned from it."],
   unlikely: ["warn", "refused", "Its best answers are too unlike our model's, so nothing was learned from it."],
   unused: ["idle", "not used", "Our solver has not learned from this group."],
 };

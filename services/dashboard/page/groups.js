@@ -4,7 +4,7 @@ import { linkTo } from "./api.js";
 import { card, h } from "./dom.js";
 import { feed } from "./feed.js";
 
-const KINDS = { train: "Training", validation: "Held out", peer: "From peers" };
+const KINDS = { train: "Training", validation: "Validation", peer: "From peers" };
 const RESULTS = { "": "Any", mixed: "Some passed", passed: "All passed", failed: "None passed", unscored: "Not graded" };
 const OUTCOMES = { ...RESULTS, mixed: "Some won", passed: "All won", failed: "None won" };
 

@@ -1,4 +1,4 @@
-// The first view: the headline figures, and the held-out and training curves.
+// The first view: the headline figures, and the validation and training curves.
 
 import { curvesOf } from "./api.js";
 import { chart } from "./chart.js";
@@ -25,7 +25,7 @@ export function overview(parent, _query, _isPublic, chosen) {
     const score = run.held_out;
     fill(
       figures,
-      figure("Held-out pass rate", percent(score?.rate), score && `${percent(score.start)} untrained`),
+      figure("Validation pass rate", percent(score?.rate), score && `${percent(score.start)} untrained`),
       figure("Gain", points(score && score.rate - score.start), score && `±${(100 * score.margin).toFixed(1)} could be chance`),
       figure("Best score", percent(score?.best.rate), score && `at step ${count(score.best.step)}`),
       figure("Time in training", duration(run.step ? run.seconds : null), run.step_seconds && `lately ${duration(run.step_seconds)} a step`),

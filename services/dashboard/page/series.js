@@ -6,7 +6,7 @@ import { percent } from "./format.js";
 export const RATES = { format: percent, ticks: ".0%", hover: ".1%" };
 
 export const heldOutChart = (note, rate = "pass rate") =>
-  chart({ title: `Held-out ${rate}`, note, none: "No step has been validated yet.", ...RATES });
+  chart({ title: `Validation ${rate}`, note, none: "No step has been validated yet.", ...RATES });
 
 /** The untrained model's score stands at step 0, unless the validation tasks have changed since. */
 export function heldOut(scores, name, colour) {
