@@ -11,7 +11,7 @@ from benchmarks.speed import sampling, trl_probe
 from benchmarks.speed.cases import CASES, MODEL, case_config
 from benchmarks.speed.comparison import LEARNING_CASES, SIDES, measure_gain, measure_trl
 from benchmarks.speed.report import report
-from benchmarks.speed.results import Results
+from benchmarks.speed.results import Record, Results
 from benchmarks.speed.waggle_side import measure_node
 from common.errors import BadInput, WaggleError
 from common.machine import thread_budget
@@ -20,9 +20,13 @@ from services.proposer.sources import load_tasks
 
 def probe(options: argparse.Namespace, results: Results) -> None:
     """Find TRL's fastest settings on this machine."""
-    trl_probe.tune(
-        results, case_config("as-used", options.model, options.tasks, 1, options.set), options.redo
-    )
+    for case in ("as-used", "equal-work"):
+        _tuning(options, results, case, options.redo)
+
+
+def _tuning(options: argparse.Namespace, results: Results, case: str, redo: bool) -> Record:
+    config = case_config(case.removesuffix("-lora"), options.model, options.tasks, 1, options.set)
+    return trl_probe.tune(results, config, redo)
 
 
 def compare(options: argparse.Namespace, results: Results) -> None:
@@ -32,10 +36,7 @@ def compare(options: argparse.Namespace, results: Results) -> None:
         if "waggle" in options.sides:
             measure_node(results, f"{case}-waggle", config, options.redo, case in LEARNING_CASES)
         if "trl" in options.sides and (case != "as-used-lora" or options.trl_lora):
-            tuning = trl_probe.UNTUNED
-            if not options.untuned:
-                usual = case_config("as-used", options.model, options.tasks, 1, options.set)
-                tuning = (results.read(trl_probe.NAME) or trl_probe.tune(results, usual, False))["chosen"]
+            tuning = trl_probe.UNTUNED if options.untuned else _tuning(options, results, case, False)
             measure_trl(results, case, config, tuning, options.redo)
 
 

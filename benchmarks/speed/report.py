@@ -24,7 +24,8 @@ def report(results: Results) -> str:
     rates = ", ".join(f"{rate:.0f} GFLOP/s in {dtype}" for dtype, rate in sorted(peaks.items()))
     cases = [part for case in CASES for part in case_report(results, case, peaks)]
     parts = [*machines, f"Best matrix product: {rates}." if peaks else "", NOTES if cases else "", *cases]
-    parts += [*_scaling(results), *_sampling(results), *_tuning(results)]
+    parts += [*_scaling(results), *_sampling(results)]
+    parts += [part for probe in results.starting_with(trl_probe.NAME) for part in _tuning(probe)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -75,9 +76,7 @@ def _sampling(results: Results) -> Iterator[str]:
     yield "Our time includes drawing each token; llama.cpp's benchmark only computes the logits."
 
 
-def _tuning(results: Results) -> Iterator[str]:
-    if not (probe := results.read(trl_probe.NAME)):
-        return
+def _tuning(probe: Record) -> Iterator[str]:
     rows = []
     for trial in probe["trials"]:
         part = "sampling a step" if trial["name"].startswith("trial-sampling") else "training a row"
@@ -85,7 +84,7 @@ def _tuning(results: Results) -> Iterator[str]:
         outcome = ["failed", ""] if failed else [f"{trial['seconds']:.2f} s", gigabytes(trial["peak_bytes"])]
         rows.append([part, *trial["settings"]["tuning"].values(), *outcome])
     rates = probe["basics"]["gflops"]
-    yield "## TRL's settings"
+    yield "## TRL's settings" + ("" if probe["name"] == trl_probe.NAME else " at fixed length")
     yield table(
         ["Trial", *probe["chosen"], "Time", "Memory"], [*rows, ["chosen", *probe["chosen"].values(), "", ""]]
     )

@@ -1,6 +1,7 @@
 """Finds TRL's fastest settings on this machine, by changing one at a time and keeping what helps.
 
 Gradient checkpointing, which TRL turns on by default, is always off: it only adds a forward pass.
+Fixed length has a search of its own: the best cache for rollouts that stop early can be the worst there.
 """
 
 import math
@@ -35,11 +36,15 @@ def require_trl() -> None:
 
 
 def tune(results: Results, config: Config, redo: bool) -> Record:
+    """The settings that were chosen for this kind of work, after a search if there has been none."""
+    length = "" if config.solver.stop_early else "-fixed-length"
+    if not redo and (stored := results.read(NAME + length)):
+        return dict(stored["chosen"])
     require_trl()
-    settings, threads = shared_settings(config), thread_budget(config.threads)
+    shared, threads = shared_settings(config), thread_budget(config.threads)
     made: dict[str, Record] = {}
 
-    def trial(part: str) -> Trial:
+    def trial(part: str, settings: Record, suffix: str = "") -> Trial:
         def seconds(tuning: Record) -> float:
             def run(files: Path) -> Record:
                 arguments = {"settings": settings, "tuning": tuning, "files": str(files)}
@@ -52,7 +57,7 @@ def tune(results: Results, config: Config, redo: bool) -> Record:
                         raise
                     return {"failure": str(error)}
 
-            name = "-".join(["trial", part, *(str(value).lower() for value in tuning.values())])
+            name = "-".join(["trial", part, *(str(value).lower() for value in tuning.values())]) + suffix
             if name not in made:
                 made[name] = results.measure(name, {"shared": settings, "tuning": tuning}, run, redo)
             return float(made[name].get("seconds", math.inf))
@@ -66,9 +71,12 @@ def tune(results: Results, config: Config, redo: bool) -> Record:
         redo,
     )
     rows = config.solver.tasks_per_step * config.solver.group_size
-    chosen = search(basics, rows, trial("update"), trial("sampling"))
+    # An update's trial replays rows of full length whatever the case, so both searches share it.
+    any_case = shared | {"solver": shared["solver"] | {"stop_early": True, "skip_flat_groups": True}}
+    chosen = search(basics, rows, trial("update", any_case), trial("sampling", shared, length))
     summary = {"chosen": chosen, "basics": basics, "trials": list(made.values())}
-    return results.measure(NAME, {"shared": settings}, lambda _: summary, redo=True)
+    results.measure(NAME + length, {"shared": shared}, lambda _: summary, redo=True)
+    return chosen
 
 
 def search(basics: Record, rows: int, update: Trial, sampling: Trial) -> Record:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks.speed import __main__ as speed
 from benchmarks.speed import trl_probe
 from benchmarks.speed.cases import case_config
 from benchmarks.speed.report_cases import mismatch, paired_difference
@@ -86,6 +87,27 @@ def test_the_probe_keeps_what_is_faster_and_passes_over_what_fails():
     basics = {"gflops": {"fp32": 100, "bf16": 400}, "optimizer_seconds": {"plain": 2, "fused": 1}}
     changes = {"precision": "mixed", "micro_batch": 8, "cache": "static", "optimizer": "fused"}
     assert trl_probe.search(basics, 32, update, sampling) == trl_probe.UNTUNED | changes
+
+
+def test_each_case_gives_trl_the_cache_that_is_fastest_at_its_own_work(tmp_path, monkeypatch):
+    updates, given = [], {}
+
+    def run_job(job, arguments, *_):
+        if job.endswith("basics"):
+            return {"gflops": {"fp32": 2, "bf16": 1}, "optimizer_seconds": {"fused": 1}}
+        if job.endswith("update"):
+            updates.append(str(arguments["tuning"]))
+            return {"seconds": 1}
+        paged = 1 if arguments["settings"]["solver"]["stop_early"] else 3
+        return {"seconds": paged if arguments["tuning"]["cache"] == "paged" else 2}
+
+    monkeypatch.setattr(trl_probe, "run_job", run_job)
+    monkeypatch.setattr(speed, "measure_trl", lambda _, case, __, tuning, ___: given.update({case: tuning}))
+    words = ["compare", "--out", str(tmp_path), "--tasks", "builtin", "--sides", "trl", "--trl-lora"]
+    speed.compare(speed.parser().parse_args(words), Results(tmp_path))
+    caches = {case: tuning["cache"] for case, tuning in given.items()}
+    assert caches == {"equal-work": "dynamic", "as-used": "paged", "as-used-lora": "paged"}
+    assert len(updates) == len(set(updates)) > 0
 
 
 def test_the_interval_of_a_gain_is_paired_by_task():
