@@ -125,7 +125,7 @@ def test_a_person_sees_the_curve_and_judges_clips_by_keyboard(asked, tmp_path):
 
         page.get_by_role("link", name="Overview").click()
         expect(
-            page.get_by_role("img", name="Held-out return. Trained: from -1,200.0 to -150.0")
+            page.get_by_role("img", name="Validation return. Trained: from -1,200.0 to -150.0")
         ).to_be_visible()
         expect(page.get_by_role("link", name="Curriculum")).to_be_hidden()
     assert faults == []
