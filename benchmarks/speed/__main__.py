@@ -11,8 +11,9 @@ from benchmarks.speed import sampling, trl_probe
 from benchmarks.speed.cases import CASES, MODEL, case_config
 from benchmarks.speed.comparison import LEARNING_CASES, SIDES, measure_gain, measure_trl
 from benchmarks.speed.report import report
-from benchmarks.speed.results import Record, Results
+from benchmarks.speed.results import Results
 from benchmarks.speed.waggle_side import measure_node
+from common.config.schema import Config
 from common.errors import BadInput, WaggleError
 from common.machine import thread_budget
 from services.proposer.sources import load_tasks
@@ -20,13 +21,16 @@ from services.proposer.sources import load_tasks
 
 def probe(options: argparse.Namespace, results: Results) -> None:
     """Find TRL's fastest settings on this machine."""
-    for case in ("as-used", "equal-work"):
-        _tuning(options, results, case, options.redo)
+    configs = [_trial_config(options, case) for case in ("as-used", "equal-work")]
+    trl_probe.require_trl()
+    if options.redo:  # once for both searches, which share most trials
+        results.forget("trial-")
+    for config in configs:
+        trl_probe.tune(results, config)
 
 
-def _tuning(options: argparse.Namespace, results: Results, case: str, redo: bool) -> Record:
-    config = case_config(case.removesuffix("-lora"), options.model, options.tasks, 1, options.set)
-    return trl_probe.tune(results, config, redo)
+def _trial_config(options: argparse.Namespace, case: str) -> Config:
+    return case_config(case.removesuffix("-lora"), options.model, options.tasks, 1, options.set)
 
 
 def compare(options: argparse.Namespace, results: Results) -> None:
@@ -36,7 +40,9 @@ def compare(options: argparse.Namespace, results: Results) -> None:
         if "waggle" in options.sides:
             measure_node(results, f"{case}-waggle", config, options.redo, case in LEARNING_CASES)
         if "trl" in options.sides and (case != "as-used-lora" or options.trl_lora):
-            tuning = trl_probe.UNTUNED if options.untuned else _tuning(options, results, case, False)
+            tuning = trl_probe.UNTUNED
+            if not options.untuned:
+                tuning = trl_probe.chosen_for(results, _trial_config(options, case))
             measure_trl(results, case, config, tuning, options.redo)
 
 

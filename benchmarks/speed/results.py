@@ -36,6 +36,10 @@ class Results:
         names = sorted(file.stem for file in self.path.glob(f"{prefix}*.json"))
         return [record for name in names if (record := self.read(name))]
 
+    def forget(self, prefix: str) -> None:
+        for file in self.path.glob(f"{prefix}*.json"):
+            file.unlink()
+
     def files(self, name: str) -> Path:
         """Where a measurement keeps its log and its weights."""
         return self.path / "files" / name

@@ -35,11 +35,16 @@ def require_trl() -> None:
         raise BadInput("This needs TRL. Install it with: sh setup.sh trl")
 
 
-def tune(results: Results, config: Config, redo: bool) -> Record:
+def chosen_for(results: Results, config: Config) -> Record:
     """The settings that were chosen for this kind of work, after a search if there has been none."""
-    length = "" if config.solver.stop_early else "-fixed-length"
-    if not redo and (stored := results.read(NAME + length)):
-        return dict(stored["chosen"])
+    return dict((results.read(NAME + _length(config)) or tune(results, config))["chosen"])
+
+
+def _length(config: Config) -> str:
+    return "" if config.solver.stop_early else "-fixed-length"
+
+
+def tune(results: Results, config: Config) -> Record:
     require_trl()
     shared, threads = shared_settings(config), thread_budget(config.threads)
     made: dict[str, Record] = {}
@@ -59,7 +64,7 @@ def tune(results: Results, config: Config, redo: bool) -> Record:
 
             name = "-".join(["trial", part, *(str(value).lower() for value in tuning.values())]) + suffix
             if name not in made:
-                made[name] = results.measure(name, {"shared": settings, "tuning": tuning}, run, redo)
+                made[name] = results.measure(name, {"shared": settings, "tuning": tuning}, run, redo=False)
             return float(made[name].get("seconds", math.inf))
 
         return seconds
@@ -68,15 +73,14 @@ def tune(results: Results, config: Config, redo: bool) -> Record:
         "trial-basics",
         {"threads": threads},
         lambda files: run_job("trl_trials:time_basics", {}, files, threads),
-        redo,
+        redo=False,
     )
     rows = config.solver.tasks_per_step * config.solver.group_size
     # An update's trial replays rows of full length whatever the case, so both searches share it.
     any_case = shared | {"solver": shared["solver"] | {"stop_early": True, "skip_flat_groups": True}}
-    chosen = search(basics, rows, trial("update", any_case), trial("sampling", shared, length))
+    chosen = search(basics, rows, trial("update", any_case), trial("sampling", shared, _length(config)))
     summary = {"chosen": chosen, "basics": basics, "trials": list(made.values())}
-    results.measure(NAME + length, {"shared": shared}, lambda _: summary, redo=True)
-    return chosen
+    return results.measure(NAME + _length(config), {"shared": shared}, lambda _: summary, redo=True)
 
 
 def search(basics: Record, rows: int, update: Trial, sampling: Trial) -> Record:

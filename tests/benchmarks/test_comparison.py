@@ -109,6 +109,12 @@ def test_each_case_gives_trl_the_cache_that_is_fastest_at_its_own_work(tmp_path,
     assert caches == {"equal-work": "dynamic", "as-used": "paged", "as-used-lora": "paged"}
     assert len(updates) == len(set(updates)) > 0
 
+    probe, once = ["probe", *words[1:5]], updates.copy()
+    speed.probe(speed.parser().parse_args([*probe, "--redo"]), Results(tmp_path))
+    assert updates == 2 * once
+    with pytest.raises(BadInput, match=r"another shared\.solver\.group_size"):
+        speed.probe(speed.parser().parse_args([*probe, "--set", "solver.group_size=4"]), Results(tmp_path))
+
 
 def test_the_interval_of_a_gain_is_paired_by_task():
     before = {str(task): task / 100 for task in range(100)}
